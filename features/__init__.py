@@ -1,0 +1,1 @@
+"""The label join, point-in-time features and lifecycle pseudo-labels."""

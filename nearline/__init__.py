@@ -1,0 +1,1 @@
+"""A streaming near-line pipeline for recommenders."""

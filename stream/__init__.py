@@ -1,0 +1,1 @@
+"""Events, log readers and atomic storage: what every other part stands on."""

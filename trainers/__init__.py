@@ -1,0 +1,1 @@
+"""Incremental models, bandit posteriors and the trainer that updates them."""
