@@ -1,0 +1,1 @@
+"""Log files and attribute tables, read as sorted Arrow batches of events."""
