@@ -15,3 +15,11 @@ class InputError(NearlineError):
 
 class RunError(NearlineError):
     """A run folder is missing, in use, damaged or of a newer format."""
+
+
+def check_range(settings: object, **ranges: tuple[float, float]) -> None:
+    """Refuse a setting outside its range, which includes both ends."""
+    for name, (low, high) in ranges.items():
+        value = getattr(settings, name)
+        if not low <= value <= high:
+            raise ConfigError(f"{name} must be from {low:g} to {high:g}, not {value}")

@@ -72,6 +72,11 @@ class EventLayout:
         """The index of each task's `after`, or -1."""
         return tuple(self.kinds[task.after] if task.after else -1 for task in self.tasks.values())
 
+    def ancestors(self, task: int) -> list[int]:
+        """The task's parent, that one's parent, and so on."""
+        parent = self.parents[task]
+        return [] if parent < 0 else [parent, *self.ancestors(parent)]
+
     @cached_property
     def schema(self) -> pa.Schema:
         """Only `ts` and `kind` are never null. Text is never empty, and numbers are finite."""

@@ -1,0 +1,182 @@
+"""The feature job of one shard: a pure function of its events and clock marks."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from features.attributes import Attributes
+from features.counters import IMPRESSION_BIT, READ, DecayedCounts
+from features.encoding import AT, FIELDS, ITEM, KIND, SHOWN, TS, USER, encode, number_of
+from features.feed import DESCRIPTION, Feed
+from features.join import LabelJoin
+from features.settings import FeatureSettings
+from features.timeline import interleave
+from features.users import UserState
+from stream.columns import BatchQueue, column, concatenate, to_batch
+from stream.duration import NEVER
+from stream.events import IMPRESSION, Fields, field_column
+from stream.hashing import NO_KEY, mix, mix_known
+from stream.kernel import kernel
+from stream.state import Stateful
+
+OUTCOMES = ("used", "repeat", "organic")
+_USED, _REPEAT, _ORGANIC = range(3)
+
+
+def counter_names(fields: Fields) -> list[str]:
+    """What each of an exposure's `counts` is kept for."""
+    return ["user", "user and item", *(f"user and {name}" for name in fields.item + fields.context)]
+
+
+class FeatureJob(Stateful):
+    """`push` events, then `advance` to a clock that no event still to come is at or before.
+
+    An impression reads the state at its own time. Every event enters the state `lateness` after
+    its time, so features hold only what serving could have known.
+    """
+
+    saved = ("clock", "tally", "_pending", "_unseen", "_attributes", "_join", "_counts", "_users")
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        self._settings = settings
+        tasks, fields = len(settings.layout.tasks), settings.layout.fields
+        self.clock = NEVER
+        # For impressions and then each task's events, how many had each of the `OUTCOMES`.
+        self.tally = np.zeros((1 + tasks, len(OUTCOMES)), np.int64)
+        self._pending = BatchQueue()
+        self._unseen = np.zeros((0, FIELDS + len(fields.categorical + fields.numeric)), np.int64)
+        self._attributes = Attributes(fields)
+        self._join = LabelJoin(settings)
+        self._counts = DecayedCounts(tasks, settings.features.half_lives, settings.expiry)
+        self._users = UserState(settings)
+        self._no_events = self._stamped(pa.RecordBatch.from_pylist([], settings.layout.schema))
+        self._no_summary = self._users.summary(0, 0)
+
+    def push(self, events: pa.RecordBatch) -> None:
+        """Add events that are sorted by `ts`. A late one is taken at the current clock."""
+        self._pending.push(self._stamped(events))
+
+    def advance(self, clock: int) -> Feed:
+        lateness, period = self._settings.lateness, int(self._settings.lifecycle.period)
+        clock = max(clock, self.clock)
+        parts, samples, summaries = [], [], [self._no_summary]
+        while True:
+            # A period is complete once its last events are known. With no users, none is owed.
+            since = self.clock + 1 - lateness
+            if not len(self._users):
+                first = self._pending.first("at")
+                since = max(since, clock if first is None else first)
+            end = (since // period + 1) * period
+            complete = end - 1 + lateness
+            parts.append(self._run(min(clock, complete)))
+            samples.append(self._join.samples(self.clock))
+            if self.clock == complete:
+                summaries.append(self._users.summary(end, complete))
+            self._expire()
+            if self.clock == clock:
+                break
+        exposures, corrections = (concatenate(batches) for batches in zip(*parts, strict=True))
+        return Feed(clock, exposures, concatenate(samples), corrections, concatenate(summaries))
+
+    def close(self) -> Feed:
+        """End every wait now. Labels that come afterwards are corrections."""
+        return replace(self.advance(self.clock), samples=self._join.samples(self.clock, close=True))
+
+    def unfinished_period(self) -> pa.RecordBatch:
+        """The summary of the period of the last known events, unless it is complete."""
+        period, last = int(self._settings.lifecycle.period), self.clock - self._settings.lateness
+        if (last + 1) % period == 0:
+            return self._no_summary
+        return self._users.summary((last // period + 1) * period, self.clock)
+
+    def _stamped(self, events: pa.RecordBatch) -> pa.RecordBatch:
+        at = np.maximum(column(events, "ts"), self.clock + 1)
+        return events.append_column("at", pa.array(at))
+
+    def _run(self, clock: int) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+        """The exposures and corrections up to `clock`."""
+        # 1. Take the events, fill in attributes, and drop repeats.
+        events = concatenate([self._no_events, *self._pending.pop_through("at", clock)])
+        rows, source = encode(events, self._settings.layout)
+        self._attributes.fill(rows, events, source)
+        fresh = self._join.first_of_kind(rows)
+        self._count(rows[~fresh & (rows[:, KIND] >= IMPRESSION), KIND], _REPEAT)
+        rows, source = rows.compress(fresh, axis=0), source[fresh]
+        self._users.meet(rows, events["user_id"], source)
+        is_shown = rows[:, KIND] == IMPRESSION
+        shown = rows.compress(is_shown, axis=0)
+
+        # 2. Join the events whose lateness has passed.
+        unseen = np.concatenate([self._unseen, rows])
+        known = unseen[:, AT] + self._settings.lateness
+        count = np.searchsorted(known, clock, "right")
+        due, self._unseen = unseen[:count], unseen[count:].copy()
+        corrections = self._join.join(shown, due)
+        organic = (due[:, KIND] > IMPRESSION) & (due[:, SHOWN] == NEVER)
+        self._count(due[:, KIND][organic], _ORGANIC)
+        self._count(due[:, KIND][~organic], _USED)
+
+        # 3. Read the state for each impression, between the writes of those events.
+        order = interleave(shown[:, AT].copy(), known[:count])
+        fields = self._settings.layout.fields
+        steps, marks, keys = _timeline(order, shown, due, len(fields.user), len(fields.categorical))
+        counts, idle = self._counts.run(steps[:, AT].copy(), keys, marks)
+        features = {"counts": counts, "idle": idle} | self._users.run(steps, marks == READ)
+        self.clock = clock
+        return to_batch(self._describe(shown, events, source[is_shown]) | features), corrections
+
+    def _describe(
+        self, shown: np.ndarray, events: pa.RecordBatch, source: np.ndarray
+    ) -> dict[str, np.ndarray | pa.Array]:
+        fields = self._settings.layout.fields
+        numeric = FIELDS + len(fields.categorical)
+        names = [field_column(name) for name in fields.categorical]
+        own = events.select([*DESCRIPTION, *names]).take(source)
+        return {
+            "at": shown[:, AT].copy(),
+            "ts": shown[:, TS].copy(),
+            "number": np.arange(self._join.taken - len(shown), self._join.taken) + 1,
+            **{name: own[name] for name in DESCRIPTION},
+            **{
+                name: self._attributes.text(index, shown[:, FIELDS + index], own[name])
+                for index, name in enumerate(names)
+            },
+            "keys": shown.take([USER, ITEM, *range(FIELDS, numeric)], axis=1),
+            "numeric": number_of(shown[:, numeric:]),
+        }
+
+    def _count(self, kinds: np.ndarray, outcome: int) -> None:
+        self.tally[:, outcome] += np.bincount(kinds - IMPRESSION, minlength=len(self.tally))
+
+    def _expire(self) -> None:
+        self._join.expire(self.clock)
+        self._users.expire(self.clock)
+        self._counts.table.expire(self.clock, self._settings.expiry + self._settings.lateness)
+
+
+@kernel
+def _timeline(
+    order: np.ndarray, reads: np.ndarray, writes: np.ndarray, user_fields: int, fields: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The events in `order`, what each does to the counters, and its keys of `counter_names`."""
+    steps = np.empty((len(order), FIELDS), np.int64)
+    marks = np.empty(len(order), np.int64)
+    keys = np.empty((len(order), 2 + fields - user_fields), np.int64)
+    for i, index in enumerate(order):
+        is_read, written = index < len(reads), index - len(reads)
+        for c in range(FIELDS):
+            steps[i, c] = reads[index, c] if is_read else writes[written, c]
+        if is_read:
+            marks[i] = READ
+        elif steps[i, KIND] == IMPRESSION:
+            marks[i] = IMPRESSION_BIT
+        else:
+            marks[i] = 0 if steps[i, SHOWN] == NEVER else 2 << steps[i, KIND]
+        user = steps[i, USER] if marks[i] else NO_KEY
+        keys[i, 0], keys[i, 1] = user, mix_known(user, steps[i, ITEM])
+        for k in range(2, keys.shape[1]):
+            c = FIELDS + user_fields + k - 2
+            value = reads[index, c] if is_read else writes[written, c]
+            keys[i, k] = mix_known(user, mix(k, value) if value != NO_KEY else NO_KEY)
+    return steps, marks, keys

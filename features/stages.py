@@ -1,0 +1,96 @@
+"""Lifecycle stages and STAN's pseudo-labels, from a user's counts over the window."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from features.settings import FeatureSettings
+from features.users import ACTIVE_PERIODS, IMPRESSIONS, LABELS
+from stream.state import Stateful
+
+STAGES = ("new", "wander", "stick", "loyal", "dormant")
+NEW, WANDER, STICK, LOYAL, DORMANT = range(len(STAGES))
+
+# The task that plays each role, unless `[lifecycle]` names another.
+ROLES = {"click": "click", "stay": "stay", "conversion": "purchase"}
+
+
+def pseudo_labels(window: np.ndarray) -> np.ndarray:
+    """The mean of each task's labels in the window: NaN where it has no impressions."""
+    shown = window[:, IMPRESSIONS, None].astype(np.float32)
+    labels = window[:, LABELS:].astype(np.float32)
+    # A label may come just before its impression, so for a moment there may be more labels.
+    return np.minimum(labels / np.where(shown > 0, shown, np.nan), 1)
+
+
+class StageRule(Stateful):
+    """Three tests in a row, for click, stay and conversion, each against a median.
+
+    Priors and thresholds follow each period's summary until the first with a full window. There
+    they freeze, since thresholds that kept following would hold the shares still and hide drift.
+    """
+
+    saved = ("priors", "thresholds", "reference", "_start")
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        self._lifecycle = settings.lifecycle
+        layout = settings.layout
+        named = (getattr(settings.lifecycle, role) or task for role, task in ROLES.items())
+        click, stay, conversion = (layout.kinds.get(task) for task in named)
+
+        def rate(task: int) -> tuple[int, int]:
+            if click is not None and click in layout.ancestors(task):
+                return LABELS + task, LABELS + click
+            return LABELS + task, IMPRESSIONS
+
+        # Each test's numerator and denominator among the window's columns. A role with no task
+        # falls back on activity: impressions per active period, or active periods.
+        per_period = (IMPRESSIONS, ACTIVE_PERIODS)
+        self._tests: list[tuple[int, int | None]] = [
+            per_period if click is None else rate(click),
+            per_period if stay is None else rate(stay),
+            (ACTIVE_PERIODS, None) if conversion is None else rate(conversion),
+        ]
+        self.priors = np.zeros(3)
+        self.thresholds = np.full(3, np.inf)
+        self.reference: int | None = None  # the period at which they froze
+        self._start: int | None = None
+
+    def stages(self, window: np.ndarray, seen: np.ndarray | bool = True) -> np.ndarray:
+        """The index in `STAGES` of each user. One who was never `seen` is new."""
+        active = window[:, ACTIVE_PERIODS] > 0
+        stage = np.where(seen & ~active, DORMANT, NEW).astype(np.int8)
+        passed = active
+        for measure, threshold in zip(self._measures(window), self.thresholds, strict=True):
+            passed = passed & (measure >= threshold)
+            stage += passed
+        # Shrinkage alone would rank the least active highest where most users never convert.
+        stage[(stage == LOYAL) & (window[:, self._tests[-1][0]] == 0)] = STICK
+        return stage
+
+    def fit(self, period: int, window: np.ndarray, first_seen: np.ndarray) -> None:
+        """Take priors and thresholds from a period's summary of all users, unless frozen."""
+        self._start = int(first_seen.min()) if self._start is None else self._start
+        window = window[window[:, ACTIVE_PERIODS] > 0]
+        if self.reference is not None or not len(window):
+            return
+        totals = window.sum(axis=0, dtype=np.float64)
+        for index, (count, trials) in enumerate(self._tests):
+            self.priors[index] = totals[count] / max(totals[trials], 1) if trials else 0
+        passed = np.ones(len(window), np.bool_)
+        for index, measure in enumerate(self._measures(window)):
+            self.thresholds[index] = np.median(measure[passed])
+            passed &= measure >= self.thresholds[index]
+        # A log never starts on the stroke of a period: one that it mostly covers counts as whole.
+        if period + 1.5 * self._lifecycle.period - self._start >= self._lifecycle.window:
+            self.reference = period
+
+    def _measures(self, window: np.ndarray) -> Iterator[np.ndarray]:
+        strength = self._lifecycle.prior_strength
+        for (count, trials), prior in zip(self._tests, self.priors, strict=True):
+            if trials is None:
+                yield window[:, count]
+            elif trials == ACTIVE_PERIODS:
+                yield window[:, count] / np.maximum(window[:, trials], 1)
+            else:
+                yield (window[:, count] + strength * prior) / (window[:, trials] + strength)
