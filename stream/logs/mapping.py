@@ -75,6 +75,8 @@ class InputMapping:
     time_format: str | None = None
     time_zone: str = "UTC"
     decimal: Literal[".", ","] = "."
+    encoding: str = "utf-8"
+    nulls: tuple[str, ...] = ("NULL", "\\N", "NaN", "nan")
     keep_repeats: bool = False
     max_rejected: float = 0.5
 
@@ -83,6 +85,10 @@ class InputMapping:
             raise ConfigError("max_rejected is a share, from 0 to 1")
         if not self.exposure.strip():
             raise ConfigError("exposure must name an event type")
+        try:
+            "a".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise ConfigError(f"unknown encoding {self.encoding!r}") from None
 
     @property
     def label_columns(self) -> dict[str, Label]:
@@ -91,8 +97,11 @@ class InputMapping:
             for task, label in self.labels.items()
         }
 
+    def table(self, role: str) -> Table | None:
+        return {"users": self.users, "items": self.items}.get(role)
+
     def column(self, name: str) -> str:
-        """The files' name for one of ours."""
+        """The files' name for one of ours; empty if the config says that they have none."""
         return self.columns.get(name, name)
 
     def check(self, layout: EventLayout) -> None:

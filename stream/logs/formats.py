@@ -1,0 +1,143 @@
+"""Each file format as chunks of rows whose cells are text, so that one set of rules reads all."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from urllib.parse import unquote
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stream.logs.cells import literal
+from stream.logs.columns import locate, matches
+from stream.logs.delimited import find_header, read_rows
+from stream.logs.lines import read_lines
+from stream.logs.sources import Format, named_format, opened
+
+_PARQUET_ROWS = 1 << 18
+# DuckDB gives each Arrow batch to one thread.
+_THREAD_ROWS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Part of a file. It can be queried until the next chunk is read."""
+
+    rows: str  # A relation with `line`, `raw` and `fault`.
+    cells: dict[str, str]  # For each asked name that the chunk has: its text, as SQL over `rows`.
+    columns: list[str]  # All the names that it has.
+
+
+def file_format(path: Path) -> Format:
+    if named := named_format(path):
+        return named
+    with opened(path) as stream:
+        head = stream.read(64)
+    return "parquet" if head.startswith(b"PAR1") else "json" if b'{"' in head[:8] else "csv"
+
+
+def read_chunks(
+    db: duckdb.DuckDBPyConnection, path: Path, names: Sequence[str], encoding: str
+) -> Iterator[Chunk]:
+    """A file's columns `names`. Folders named `column=value` add columns, as in Hive."""
+    folders = [part.split("=", 1) for part in reversed(path.parent.parts) if "=" in part]
+    keys = [key for key, _ in folders]
+    values = [unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for _, value in folders]
+    constants = {name: literal(values[at[0]]) for name in names if (at := matches(name, keys))}
+    chunks = {
+        "csv": _csv(db, path, names, encoding),
+        "json": _json(db, path, names, encoding),
+        "parquet": _parquet(db, path, names),
+    }[file_format(path)]
+    for chunk in chunks:
+        yield Chunk(chunk.rows, constants | chunk.cells, chunk.columns + keys)
+
+
+def _register(db: duckdb.DuckDBPyConnection, rows: pa.Table) -> None:
+    db.register("chunk", pa.Table.from_batches(rows.to_batches(_THREAD_ROWS), rows.schema))
+
+
+def _csv(
+    db: duckdb.DuckDBPyConnection, path: Path, names: Sequence[str], encoding: str
+) -> Iterator[Chunk]:
+    blocks = read_lines(path, encoding)
+    for first in blocks:
+        if header := find_header(first, names):
+            places = locate(names, header.columns, path)
+            cells = {name: f"c{place}" for name, place in places.items()}
+            for rows in read_rows(chain([first], blocks), header, sorted({*places.values()})):
+                _register(db, rows)
+                yield Chunk("chunk", cells, header.columns)
+
+
+def _json(
+    db: duckdb.DuckDBPyConnection, path: Path, names: Sequence[str], encoding: str
+) -> Iterator[Chunk]:
+    objects = """(
+        SELECT *, CASE WHEN (prefix(raw, '{') OR regexp_matches(raw, '^\\s+\\{'))
+            AND json_valid(raw) THEN raw END AS object FROM chunk
+    )"""
+    keys: list[str] = []
+    pointers: dict[str, list[str]] = {}
+    for lines in read_lines(path, encoding):
+        _register(db, lines.records())
+        seen = db.execute(f"SELECT DISTINCT unnest(json_keys(object)) FROM {objects}").fetchall()
+        keys = sorted({*keys, *(key for (key,) in seen)})
+        for name in names:
+            if places := matches(name, keys):
+                pointers[name] = [_pointer(keys[place]) for place in places]
+            elif "." in name and name not in pointers:
+                nested = _pointer(*name.split("."))
+                probe = f"SELECT 1 FROM {objects} WHERE json_exists(object, {nested}) LIMIT 1"
+                if db.execute(probe).fetchone():
+                    pointers[name] = [nested]
+        asked = list(dict.fromkeys(chain(["'/'"], *pointers.values())))
+        rows = f"""(
+            SELECT line, raw, json_extract_string(object, [{", ".join(asked)}]) AS cells,
+                coalesce(fault, if(object IS NULL, 'not a whole JSON object', NULL)) AS fault
+            FROM {objects}
+        )"""
+        cells = {
+            name: f"coalesce({', '.join(f'cells[{asked.index(p) + 1}]' for p in spellings)})"
+            for name, spellings in pointers.items()
+        }
+        yield Chunk(rows, cells, keys)
+
+
+def _pointer(*keys: str) -> str:
+    return literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys))
+
+
+def _parquet(db: duckdb.DuckDBPyConnection, path: Path, names: Sequence[str]) -> Iterator[Chunk]:
+    with opened(path) as stream:
+        source = stream if stream.seekable() else pa.BufferReader(stream.read())
+        file = pq.ParquetFile(
+            source, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
+        columns = _flat(file.schema_arrow.empty_table()).column_names
+        places = locate(names, columns, path)
+        read = list(dict.fromkeys(columns[place] for place in places.values())) or columns[:1]
+        first = 1
+        for batch in file.iter_batches(_PARQUET_ROWS, columns=read):
+            batch.validate(full=True)
+            table = _flat(pa.table(batch))
+            rows = {"line": pa.array(np.arange(first, first + len(table)))}
+            rows |= dict.fromkeys(["raw", "fault"], pa.nulls(len(table), pa.string()))
+            cells = {}
+            for name, place in places.items():
+                column = rows[f"c{place}"] = table[columns[place]]
+                nested = pa.types.is_nested(column.type)
+                cells[name] = f"{'to_json' if nested else ''}(c{place})::VARCHAR"
+            _register(db, pa.table(rows))
+            yield Chunk("chunk", cells, columns)
+            first += len(table)
+
+
+def _flat(table: pa.Table) -> pa.Table:
+    """A struct's fields become columns named `struct.field`."""
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table

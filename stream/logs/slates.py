@@ -1,0 +1,63 @@
+"""A row that lists several items, as a row for each."""
+
+from collections.abc import Collection
+
+from stream.events import EventLayout
+from stream.logs import cells
+from stream.logs.columns import field_keys
+from stream.logs.mapping import InputMapping
+
+LONGEST_SLATE = 10_000
+UNEVEN = "a list is not as long as the slate"
+
+
+def one_row_per_item(
+    rows: str, present: Collection[str], mapping: InputMapping, layout: EventLayout
+) -> str:
+    """SQL for `rows` with a `slot` from 1, and each list of a slate replaced by its element.
+
+    A row with a fault stays one row.
+    """
+    assert mapping.slates
+    separator, per_item = mapping.slates.separator, mapping.slates.per_item
+    labels = {f"label_{layout.kinds[task]}": x for task, x in mapping.label_columns.items()}
+    names = {key: key for key in ("position", "propensity", "value")} | field_keys(layout)
+    lists = {"item_id": cells.as_list("item_id", separator)}
+    faults = [
+        f"WHEN len(item_id_list) > {LONGEST_SLATE} THEN 'slate of over {LONGEST_SLATE} items'"
+    ]
+    for key in present:
+        listed = cells.as_list(f'"{key}"', separator)
+        name = names.get(key)
+        if key in labels and labels[key].ids:
+            ids = f"lambda part: {cells.as_id('trim(part)', mapping.nulls)}"
+            faults.append(
+                f"""WHEN NOT list_has_all(list_transform(item_id_list, {ids}),
+                list_transform({listed}, {ids})) THEN 'a labelled item is not in the slate'"""
+            )
+        elif key in labels or key == "position" or name in per_item:
+            lists[key] = listed
+        elif key.startswith(("time_", "delay_")) or (name and name not in _shared(layout)):
+            # Text may hold the separator by chance, so only a real list is one per item.
+            lists[key] = f"""CASE WHEN {cells.is_nested("item_id")}
+                AND {cells.is_nested(f'"{key}"')} THEN {listed} END"""
+    faults += [f"WHEN len({key}_list) <> len(item_id_list) THEN '{UNEVEN}'" for key in lists]
+    split = ", ".join(f"{sql} AS {key}_list" for key, sql in lists.items())
+    elements = ", ".join(
+        f"""CASE WHEN {key}_list IS NULL THEN nullif("{key}", '[]')
+            ELSE {cells.trimmed(f"{key}_list[slot]")} END AS "{key}" """
+        for key in lists
+    )
+    return f"""
+        SELECT * REPLACE ({elements}) FROM (
+            SELECT *, unnest(generate_series(
+                1, CASE WHEN fault IS NULL THEN coalesce(len(item_id_list), 1) ELSE 1 END)) AS slot
+            FROM (
+                SELECT * REPLACE (coalesce(fault, CASE {" ".join(faults)} END) AS fault)
+                FROM (SELECT *, {split} FROM ({rows}))
+            )
+        )"""
+
+
+def _shared(layout: EventLayout) -> tuple[str, ...]:
+    return layout.fields.user + layout.fields.context

@@ -1,0 +1,169 @@
+"""The scratch database: every record of every file, typed, and the events that they stand for."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import duckdb
+
+from stream.duration import NEVER
+from stream.errors import ConfigError
+from stream.events import IMPRESSION, UNDATED, EventLayout
+from stream.logs import cells
+from stream.logs.columns import field_keys
+from stream.logs.formats import Chunk, read_chunks
+from stream.logs.mapping import InputMapping
+from stream.logs.records import RecordQuery, Rules
+from stream.logs.sources import Format, Source
+from stream.logs.times import Epoch, judge_epoch
+
+MEMORY_LIMIT = "1GB"
+# Each thread needs its own share of the memory limit.
+_MOST_THREADS = 4
+_SQL_TYPES = {"int64": "BIGINT", "int32": "INTEGER", "int8": "TINYINT", "double": "DOUBLE"}
+
+
+@dataclass
+class StagedFile:
+    """What was found in one source."""
+
+    source: Source
+    format: Format
+    wanted: dict[str, str]
+    columns: list[str] = field(default_factory=list)
+    found: set[str] = field(default_factory=set)  # The keys of `wanted` that it has.
+    records: int = 0
+    reasons: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def rejected(self) -> int:
+        return sum(self.reasons.values())
+
+
+def connect(scratch: Path, mapping: InputMapping, layout: EventLayout) -> duckdb.DuckDBPyConnection:
+    """A database with an empty table `staged`, which spills into `scratch`."""
+    db = duckdb.connect(
+        config={
+            "memory_limit": MEMORY_LIMIT,
+            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+            "temp_directory": str(scratch),
+            "preserve_insertion_order": False,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+        }
+    )
+    db.execute("SET enable_progress_bar = false; SET Calendar = 'gregorian'")
+    trials = {"time_zone": f"SET TimeZone = {cells.literal(mapping.time_zone)}"}
+    if mapping.time_format:
+        trials["time_format"] = f"SELECT try_strptime('', {cells.literal(mapping.time_format)})"
+    for setting, trial in trials.items():
+        try:
+            db.execute(trial)
+        except duckdb.Error as error:
+            raise ConfigError(f"input.{setting}: {str(error).partition('Error: ')[2]}") from None
+    columns = [
+        f'"{key}" {_SQL_TYPES.get(str(kind), "VARCHAR")}'
+        for key, kind in zip(_event_keys(layout), layout.schema.types, strict=True)
+    ]
+    for task in mapping.labels:
+        columns += [f"label_{layout.kinds[task]} BIGINT", f"value_{layout.kinds[task]} DOUBLE"]
+    db.execute(
+        f"""CREATE TABLE staged (file INTEGER, line BIGINT, slot INTEGER, reason VARCHAR,
+        raw VARCHAR, unknown_type VARCHAR, {", ".join(columns)})"""
+    )
+    return db
+
+
+def stage(db: duckdb.DuckDBPyConnection, number: int, file: StagedFile, rules: Rules) -> None:
+    mapping = rules.mapping
+    epoch = None if mapping.time_unit == "auto" else Epoch(mapping.time_unit)
+    names = list(dict.fromkeys(file.wanted.values()))
+    for chunk in read_chunks(db, file.source.path, names, mapping.encoding):
+        file.columns = chunk.columns
+        file.found |= {key for key, name in file.wanted.items() if name in chunk.cells}
+        epoch = epoch or _sample_epoch(db, chunk, rules)
+        # Zero and negative numbers tell nothing of the unit, but are still times.
+        query = RecordQuery(chunk, rules, epoch or (None if mapping.time_format else Epoch()))
+        db.execute(f"INSERT INTO staged BY NAME SELECT {number} AS file, * FROM ({query.sql()})")
+
+
+def settle(
+    db: duckdb.DuckDBPyConnection, files: Sequence[StagedFile], mapping: InputMapping
+) -> None:
+    """Part `staged` into `rejects` and `accepted`, and count each file's share of them."""
+    db.unregister("chunk")
+    db.execute(
+        """CREATE TABLE rejects AS
+        SELECT file, line, arg_min(reason, slot) AS reason, arg_min(raw, slot) AS raw
+        FROM staged WHERE reason IS NOT NULL GROUP BY file, line"""
+    )
+    # One bad item rejects its whole slate, since a record is either used or rejected.
+    sound = "ANTI JOIN rejects USING (file, line)" if mapping.slates else "WHERE reason IS NULL"
+    db.execute(f"CREATE VIEW accepted AS SELECT * FROM staged {sound}")
+    counts = "SELECT file, count(*) FROM staged WHERE slot = 1 GROUP BY file"
+    for number, count in db.execute(counts).fetchall():
+        files[number].records = count
+    counts = "SELECT file, reason, count(*) FROM rejects GROUP BY file, reason"
+    for number, reason, count in db.execute(counts).fetchall():
+        files[number].reasons[reason] = count
+
+
+def define_events(
+    db: duckdb.DuckDBPyConnection,
+    sources: Sequence[Source],
+    mapping: InputMapping,
+    layout: EventLayout,
+    earliest: int,
+) -> None:
+    """Define the view `events`: those still to be learned, in the columns of the event schema."""
+    keys = _event_keys(layout)
+    parts = ["SELECT file, " + ", ".join(f'"{key}"' for key in keys) + " FROM accepted"]
+    for task in mapping.labels:
+        n = layout.kinds[task]
+        # A label is no earlier than its parents in the same row, which have to be set first.
+        line = [task]
+        while (parent := layout.tasks[line[-1]].after) in mapping.labels:
+            line.append(str(parent))
+        parts.append(
+            f"""SELECT file, greatest({", ".join(f"label_{layout.kinds[t]}" for t in line)}) AS ts,
+                {n}::TINYINT AS kind, user_id, item_id, impression_id, event_id,
+                ts AS impression_ts, value_{n} AS value
+            FROM accepted WHERE label_{n} IS NOT NULL"""
+        )
+    db.execute("CREATE TABLE files (file INTEGER, is_log BOOLEAN, after BIGINT)")
+    rows = ", ".join(f"({n}, {s.role == 'log'}, {s.after})" for n, s in enumerate(sources))
+    if rows:
+        db.execute(f"INSERT INTO files VALUES {rows}")
+    everything = f"({' UNION ALL BY NAME '.join(parts)}) JOIN files USING (file)"
+    [(last,)] = db.execute(f"SELECT max(ts) FROM {everything} WHERE is_log").fetchall()
+    db.execute(
+        f"""CREATE VIEW events AS SELECT {", ".join(f'"{key}"' for key in keys)} FROM {everything}
+        WHERE ts > after AND ts <= {UNDATED if last is None else last}
+            AND (kind < {IMPRESSION} OR coalesce(impression_ts, ts) >= {max(earliest, NEVER)})"""
+    )
+
+
+def _event_keys(layout: EventLayout) -> list[str]:
+    fields = list(field_keys(layout))
+    return layout.schema.names[: len(layout.schema) - len(fields)] + fields
+
+
+def _sample_epoch(db: duckdb.DuckDBPyConnection, chunk: Chunk, rules: Rules) -> Epoch | None:
+    times = [
+        chunk.cells[name]
+        for key, name in rules.wanted.items()
+        if (key == "ts" or key.startswith("time_")) and name in chunk.cells
+    ]
+    if rules.mapping.time_format:
+        form = cells.literal(rules.mapping.time_format)
+        times = [f"if(try_strptime({time}, {form}) IS NULL, {time}, NULL)" for time in times]
+    if not times:
+        return None
+    number = f"coalesce({', '.join(cells.as_number(time, rules.decimal) for time in times)})"
+    # DuckDB would take the rows of whichever thread is first, and the unit must not vary by run.
+    sample = db.execute(
+        f"""SELECT n FROM (SELECT line, {number} AS n FROM {chunk.rows} WHERE line <= (
+            SELECT min(line) + 2000 FROM chunk)) WHERE n > 0 AND isfinite(n)"""
+    ).fetchall()
+    return judge_epoch([n for (n,) in sample], rules.source.path) if sample else None

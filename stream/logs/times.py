@@ -1,0 +1,74 @@
+"""Times in files: epoch numbers in the file's unit, ISO text, or text in a given format."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from stream.duration import NEVER
+from stream.errors import InputError
+from stream.logs.cells import as_number, literal
+
+MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+
+# 1990 and 2065 in epoch seconds. No number is within these years in two units.
+_FIRST, _LAST = 6.3e8, 3e9
+_YEAR_ONE = -62_135_596_800_000_000
+_DIGITS_OF_A_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d\d){0,3}")
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """How a file's numbers are times. One below `least` is not in the unit of the others."""
+
+    unit: str = "ms"
+    least: float | None = None
+
+
+def judge_epoch(sample: Sequence[float], path: Path) -> Epoch:
+    """The unit in which a file's positive numbers are dates of our time; else milliseconds."""
+    numbers = sorted(sample)
+    low, middle = numbers[len(numbers) // 10], numbers[len(numbers) // 2]
+    dates = sum(bool(_DIGITS_OF_A_DATE.fullmatch(f"{number:.15g}")) for number in numbers)
+    if dates > 0.9 * len(numbers):
+        raise InputError(
+            f"{path}: times such as {middle:.15g} may be dates or epoch numbers; set "
+            '[input] time_format (such as "%Y%m%d") or time_unit'
+        )
+    if low > 32_874 and middle < 60_000 and middle % 1:
+        raise InputError(
+            f"{path}: times such as {middle:.15g} look like a spreadsheet's day numbers; save "
+            "them as dates, or set [input] time_unit if they are epoch numbers"
+        )
+    for unit, size in MICROSECONDS.items():
+        # Milliseconds counted from 0 pass through the range of seconds, but do not start in it.
+        if (low if unit == "s" else middle) * size / 1e6 >= _FIRST and middle * size / 1e6 < _LAST:
+            return Epoch(unit, middle / 100)
+    return Epoch()
+
+
+def as_time(cell: str, epoch: Epoch | None, time_format: str | None, decimal: str) -> str:
+    """SQL for a cell in microseconds, or null. With no `epoch`, numbers are not times."""
+    readings = []
+    if time_format:
+        readings.append(f"epoch_us(try_strptime({cell}, {literal(time_format)})::TIMESTAMPTZ)")
+    if epoch:
+        number = as_number(cell, decimal)
+        if epoch.unit == "ns":
+            readings.append(f"try_cast({cell} AS BIGINT) // 1000")
+        # The cap keeps a huge number from overflowing; it is still refused as being in the future.
+        readings.append(
+            f"""CASE WHEN isfinite({number}) THEN
+            try_cast(least({number} * {MICROSECONDS[epoch.unit]:e}, {-NEVER}) AS BIGINT) END"""
+        )
+    # Without the test for a year first, DuckDB reads 01-02-03 as a day of the year 1.
+    readings.append(
+        rf"""CASE WHEN {cell} LIKE '____-%' OR {cell} LIKE '____/%' THEN epoch_us(coalesce(
+            try_cast({cell} AS TIMESTAMPTZ),
+            try_cast(regexp_replace({cell}, ' ([+-][\d:]+)$', '\1') AS TIMESTAMPTZ))) END"""
+    )
+    return f"coalesce({', '.join(readings)})"
+
+
+def is_too_early(ts: str) -> str:
+    return f"{ts} < {_YEAR_ONE}"
