@@ -89,7 +89,11 @@ def _expand(pattern: str) -> list[Path]:
         else:
             # Path.glob takes no absolute pattern.
             found = glob.glob(str(literal), recursive=True)  # noqa: PTH207
-            matches = [Path(match) for match in sorted(found)]
+            matches = [
+                path
+                for path in map(Path, sorted(found))
+                if not any(_is_hidden(up) and up.name not in literal.parts for up in path.parents)
+            ]
             if literal.name in ("*", "**"):
                 matches = [path for path in matches if _is_data(path) or _is_data_folder(path)]
         files = [file.absolute() for match in matches for file in _files(match)]

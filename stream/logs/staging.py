@@ -16,7 +16,7 @@ from stream.logs.formats import Chunk, read_chunks
 from stream.logs.mapping import InputMapping
 from stream.logs.records import RecordQuery, Rules
 from stream.logs.sources import Format, Source
-from stream.logs.times import Epoch, judge_epoch
+from stream.logs.times import Epoch, dated_epoch, judge_epoch
 
 MEMORY_LIMIT = "1GB"
 # Each thread needs its own share of the memory limit.
@@ -161,9 +161,13 @@ def _sample_epoch(db: duckdb.DuckDBPyConnection, chunk: Chunk, rules: Rules) -> 
     if not times:
         return None
     number = f"coalesce({', '.join(cells.as_number(time, rules.decimal) for time in times)})"
-    # DuckDB would take the rows of whichever thread is first, and the unit must not vary by run.
     sample = db.execute(
-        f"""SELECT n FROM (SELECT line, {number} AS n FROM {chunk.rows} WHERE line <= (
-            SELECT min(line) + 2000 FROM chunk)) WHERE n > 0 AND isfinite(n)"""
+        f"""SELECT {number} AS n FROM {chunk.rows}
+        WHERE n > 0 AND isfinite(n) ORDER BY line LIMIT 1000"""
     ).fetchall()
-    return judge_epoch([n for (n,) in sample], rules.source.path) if sample else None
+    numbers = sorted(n for (n,) in sample)
+    if not numbers:
+        return None
+    if rules.mapping.time_format:
+        return dated_epoch(numbers)
+    return judge_epoch(numbers, rules.source.path)

@@ -13,6 +13,7 @@ MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 
 # 1990 and 2065 in epoch seconds. No number is within these years in two units.
 _FIRST, _LAST = 6.3e8, 3e9
+_FIRST_DAY, _LAST_DAY = 32_874, 60_268  # The same years, as a spreadsheet counts days.
 _YEAR_ONE = -62_135_596_800_000_000
 _DIGITS_OF_A_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d\d){0,3}")
 
@@ -25,26 +26,32 @@ class Epoch:
     least: float | None = None
 
 
-def judge_epoch(sample: Sequence[float], path: Path) -> Epoch:
-    """The unit in which a file's positive numbers are dates of our time; else milliseconds."""
-    numbers = sorted(sample)
+def dated_epoch(numbers: Sequence[float]) -> Epoch | None:
+    """The unit in which sorted, positive `numbers` are dates of our time, if there is one."""
     low, middle = numbers[len(numbers) // 10], numbers[len(numbers) // 2]
+    for unit, size in MICROSECONDS.items():
+        # Milliseconds counted from 0 pass through the range of seconds, but do not start in it.
+        first = low if unit == "s" else middle
+        if first * size / 1e6 >= _FIRST and middle * size / 1e6 < _LAST:
+            return Epoch(unit, middle / 100)
+    return None
+
+
+def judge_epoch(numbers: Sequence[float], path: Path) -> Epoch:
+    """As `dated_epoch`, else milliseconds, unless the numbers may be no epoch times at all."""
+    middle = numbers[len(numbers) // 2]
     dates = sum(bool(_DIGITS_OF_A_DATE.fullmatch(f"{number:.15g}")) for number in numbers)
     if dates > 0.9 * len(numbers):
         raise InputError(
             f"{path}: times such as {middle:.15g} may be dates or epoch numbers; set "
             '[input] time_format (such as "%Y%m%d") or time_unit'
         )
-    if low > 32_874 and middle < 60_000 and middle % 1:
+    if numbers[0] > _FIRST_DAY and numbers[-1] < _LAST_DAY and any(n % 1 for n in numbers):
         raise InputError(
             f"{path}: times such as {middle:.15g} look like a spreadsheet's day numbers; save "
             "them as dates, or set [input] time_unit if they are epoch numbers"
         )
-    for unit, size in MICROSECONDS.items():
-        # Milliseconds counted from 0 pass through the range of seconds, but do not start in it.
-        if (low if unit == "s" else middle) * size / 1e6 >= _FIRST and middle * size / 1e6 < _LAST:
-            return Epoch(unit, middle / 100)
-    return Epoch()
+    return dated_epoch(numbers) or Epoch()
 
 
 def as_time(cell: str, epoch: Epoch | None, time_format: str | None, decimal: str) -> str:
