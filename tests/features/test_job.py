@@ -170,6 +170,13 @@ def test_at_one_time_attributes_go_first_then_impressions_then_parents():
     assert shop.values("exposures", "field.category") == ["a"]
 
 
+def test_impressions_that_differ_only_in_event_id_are_taken_in_one_order():
+    tied = [shown(0, event_id="e"), shown(0, event_id="f")]
+    click = event("click", 1, event_id="e", impression_ts=0)
+    assert sorted(Shop(*tied, click).labels) == [0, CLICK]
+    assert Shop(*tied, click).labels == Shop(*reversed(tied), click).labels
+
+
 def test_clicked_and_unclicked_impressions_wait_equally_long():
     shop = Shop(shown(0), shown(0, item="map"), event("click", 1), until=65 - TICK)
     assert shop.labels == []
@@ -303,6 +310,15 @@ def test_attributes_hold_from_their_time_on_and_a_missing_value_changes_none():
     updates = [event("user", 1, segment="a"), event("user", 2), event("user", 3, segment="b")]
     shop = Shop(*updates, *map(shown, [1 - TICK, 1, 2, 3]), shown(4, segment="own"), shown(5))
     assert shop.values("exposures", "field.segment") == [None, "a", "a", "b", "own", "b"]
+
+
+def test_attributes_keep_their_text_while_old_values_are_forgotten():
+    shop = Shop(event("item", 0, category="a"), event("user", 0, segment="b"), until=0)
+    for second in range(1, 30):
+        shop.take(event("item", second, item="map", category=f"c{second}"), until=second)
+    shop.take(shown(40), shown(41, item="map"))
+    assert shop.values("exposures", "field.category") == ["a", "c29"]
+    assert shop.values("exposures", "field.segment") == ["b", "b"]
 
 
 def test_a_number_comes_from_the_impression_then_the_item_then_the_user():
