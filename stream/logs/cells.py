@@ -16,8 +16,8 @@ def among(cell: str, texts: Iterable[str]) -> str:
 
 def trimmed(cell: str) -> str:
     """Null if empty. Testing first is several times faster than trimming every cell."""
-    return f"""CASE WHEN {cell} < '!' OR suffix({cell}, ' ')
-        THEN nullif(trim({cell}), '') ELSE {cell} END"""
+    return f"""CASE WHEN {cell} < '!' OR suffix({cell}, ' ') OR suffix({cell}, '\t')
+        THEN nullif(trim({cell}, ' \t'), '') ELSE {cell} END"""
 
 
 def as_id(cell: str, nulls: Iterable[str]) -> str:

@@ -7,10 +7,10 @@ import duckdb
 
 from stream.duration import NEVER, to_datetime
 from stream.errors import InputError
-from stream.events import IMPRESSION, ITEM_UPDATE, UNDATED, USER_UPDATE, EventLayout
+from stream.events import IMPRESSION, UNDATED, EventLayout
 from stream.logs.columns import field_keys, id_key, matches
 from stream.logs.mapping import InputMapping, suggestion
-from stream.logs.records import OTHER_UNIT, TOO_NEW, TOO_OLD, missing
+from stream.logs.records import COMMA, OTHER_UNIT, TOO_NEW, TOO_OLD, missing
 from stream.logs.slates import UNEVEN
 from stream.logs.staging import StagedFile
 
@@ -23,13 +23,14 @@ _USUAL_NAMES = {
     "type": ("event", "event_type", "event_name", "action", "behavior", "behavior_type"),
 }
 _TIMES = 'set [input] time_format, such as "%d/%m/%Y %H:%M:%S"'
+_COMMAS = 'for decimal commas in CSV, set [input] decimal = ","; thousands must not be grouped'
 _REMEDIES = {
     "unknown type": "name each type in [tasks], [input.types] or [input] exposure",
     "missing type": "see [input.columns] type",
     "unreadable ts": _TIMES,
     "unreadable valid_from": _TIMES,
     "unreadable time": _TIMES,
-    "unreadable number": 'for decimal commas, set [input] decimal = ","',
+    COMMA: _COMMAS,
     "unreadable label": "a label is 1, 0, true, false, yes, no or a number; see [input.labels]",
     "invalid UTF-8": "set [input] encoding",
     "item_id is a list": "add [input.slates] for rows that list their items",
@@ -48,7 +49,7 @@ def check_required_columns(file: StagedFile, mapping: InputMapping, layout: Even
     absent = [key for key in file.wanted if key not in file.found]
     if role == "log":
         needed = [key for key in ("type", "ts", "item_id") if missing(key) in file.reasons]
-        if "ts" in needed or (file.format == "csv" and not file.found):
+        if not file.found:
             needed.append("ts")
         # JSON may leave a label out wherever it is not set.
         if "type" not in file.found and file.format != "json":
@@ -57,7 +58,7 @@ def check_required_columns(file: StagedFile, mapping: InputMapping, layout: Even
         table = mapping.table(role)
         needed = [id_key(role), *(["ts"] if table and table.valid_from else [])]
     for key in needed:
-        if key in absent and file.records:
+        if key in absent and file.columns:
             raise _no_column([file], key, _setting(key, role, layout))
 
 
@@ -84,6 +85,20 @@ def check_overlooked_columns(file: StagedFile, mapping: InputMapping) -> None:
                 f"{file.source.path} has no column {file.wanted[key]!r}, but it has {usual!r}. "
                 f'Set [input.columns] {key} = "{usual}", or {key} = "" if it has none'
             )
+
+
+def check_decimal_mark(db: duckdb.DuckDBPyConnection, number: int, file: StagedFile) -> None:
+    """Refuse a file whose fractions mostly have commas.
+
+    Only its round numbers would be learned from, with 1.500 misread as one and a half.
+    """
+    commas = file.reasons.get(COMMA, 0)
+    keys = [key for key in file.found if key.startswith(("number_", "value", "propensity"))]
+    if file.format == "csv" and commas > 1 and keys:
+        fraction = " OR ".join(f"{key} <> floor({key})" for key in keys)
+        query = f"SELECT count(*) FROM accepted WHERE file = {number} AND ({fraction})"
+        if commas >= db.execute(query).fetchall()[0][0]:
+            raise InputError(f"{file.source.path} has {commas:,} numbers with a comma: {_COMMAS}")
 
 
 def check_rejected(db: duckdb.DuckDBPyConnection, files: Sequence[StagedFile], most: float) -> None:
@@ -124,8 +139,10 @@ def no_impressions(
     ).fetchall()
     types = ", ".join(f"{text or names[kind]} ({count:,})" for kind, text, count in seen)
     reasons = _top_reasons(db, logs)
+    if any(kind == IMPRESSION for kind, _, _ in seen):
+        return InputError(f"no impressions to learn from, since all were rejected:{reasons}")
     return InputError(
-        f"no impressions to learn from: no usable record has the type {mapping.exposure!r}. "
+        f"no impressions to learn from: no record has the type {mapping.exposure!r}. "
         f"Types seen: {types or 'none'}. Set [input] exposure to the type that shows an item"
         + (f". Rejected:{reasons}" if reasons else "")
     )
@@ -135,12 +152,12 @@ def check_tables_agree(
     db: duckdb.DuckDBPyConnection, files: Sequence[StagedFile], layout: EventLayout
 ) -> None:
     """Refuse a table that gives one id two values at one time: the order of rows must not count."""
-    for role, kind in (("users", USER_UPDATE), ("items", ITEM_UPDATE)):
+    for role in ("users", "items"):
         parts = [n for n, file in enumerate(files) if file.source.role == role]
         keys = [key for key in field_keys(layout) if any(key in files[n].found for n in parts)]
         if not keys:
             continue
-        key = "user_id" if kind == USER_UPDATE else "item_id"
+        key = id_key(role)
         clash = db.execute(
             f"""SELECT {key}, ts, min([file, line]) AS one, max([file, line]) FROM accepted
             WHERE file IN {parts} GROUP BY {key}, ts

@@ -63,6 +63,6 @@ def wanted_columns(role: Role, mapping: InputMapping, layout: EventLayout) -> di
     return {key: column for key, column in wanted.items() if column}
 
 
-def id_key(role: Role) -> str:
+def id_key(role: str) -> str:
     """The id that every row of a table, and every impression of a log, must have."""
     return "user_id" if role == "users" else "item_id"

@@ -125,8 +125,13 @@ def _row_starts(lines: Lines, header: Header) -> tuple[np.ndarray, int]:
     for first, last in pairwise(odd):
         if starts[first] and last - first < _LINES_PER_RECORD:
             text = lines.text[lines.offsets[first] : lines.offsets[last + 1]].decode()
-            # Two stray quotes can enclose good rows, and then several lines are as wide as a row.
-            widths = [line.count(header.delimiter) + 1 for line in text.split("\n")]
-            if widths.count(len(header.columns)) <= 1 and re.match(header.pattern, text):
+            if re.match(header.pattern, text) and not _encloses_rows(text, header):
                 starts[first + 1 : last + 1] = False
     return starts, odd[-1] if odd and starts[odd[-1]] else len(lines)
+
+
+def _encloses_rows(text: str, header: Header) -> bool:
+    """Whether what looks like one quoted cell is rather two stray quotes, in rows of their own."""
+    lines = text.rstrip("\r\n").split("\n")
+    full = [line.count(header.delimiter) + 1 == len(header.columns) for line in lines]
+    return any(full[1:-1]) or (full[0] and full[-1])

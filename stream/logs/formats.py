@@ -1,6 +1,7 @@
 """Each file format as chunks of rows whose cells are text, so that one set of rules reads all."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -56,6 +57,15 @@ def read_chunks(
         yield Chunk(chunk.rows, constants | chunk.cells, chunk.columns + keys)
 
 
+def _ahead(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Prepare each table on another thread while DuckDB works on the one before."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, tables, None)
+        while (table := coming.result()) is not None:
+            coming = thread.submit(next, tables, None)
+            yield table
+
+
 def _register(db: duckdb.DuckDBPyConnection, rows: pa.Table) -> None:
     db.register("chunk", pa.Table.from_batches(rows.to_batches(_THREAD_ROWS), rows.schema))
 
@@ -68,7 +78,8 @@ def _csv(
         if header := find_header(first, names):
             places = locate(names, header.columns, path)
             cells = {name: f"c{place}" for name, place in places.items()}
-            for rows in read_rows(chain([first], blocks), header, sorted({*places.values()})):
+            read = sorted(set(places.values()))
+            for rows in _ahead(read_rows(chain([first], blocks), header, read)):
                 _register(db, rows)
                 yield Chunk("chunk", cells, header.columns)
 
@@ -82,8 +93,8 @@ def _json(
     )"""
     keys: list[str] = []
     pointers: dict[str, list[str]] = {}
-    for lines in read_lines(path, encoding):
-        _register(db, lines.records())
+    for records in _ahead(lines.records() for lines in read_lines(path, encoding)):
+        _register(db, records)
         seen = db.execute(f"SELECT DISTINCT unnest(json_keys(object)) FROM {objects}").fetchall()
         keys = sorted({*keys, *(key for (key,) in seen)})
         for name in names:

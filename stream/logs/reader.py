@@ -84,8 +84,9 @@ class LogReader:
         config names, since a later file may hold nothing but clicks.
         """
         db, files, mapping, layout = self._db, self._files, self._mapping, self._layout
-        for file in files:
+        for number, file in enumerate(files):
             checks.check_required_columns(file, mapping, layout)
+            checks.check_decimal_mark(db, number, file)
             if file.source.role == "log":
                 checks.check_overlooked_columns(file, mapping)
         if need_impressions and not self.impressions:
@@ -131,3 +132,8 @@ def _reported(what: str) -> Iterator[None]:
         yield
     except (duckdb.Error, OSError) as error:
         raise InputError(f"{what} cannot be read: {str(error).splitlines()[0]}") from None
+    except RuntimeError as error:
+        # This is how DuckDB passes on Ctrl-C.
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
+        raise

@@ -16,6 +16,7 @@ from stream.logs.times import MICROSECONDS, Epoch, as_time, is_too_early
 TOO_OLD = "older than what the run still holds"
 TOO_NEW = "over an hour ahead of the wall clock"
 OTHER_UNIT = "ts is not in the unit of the rest of its file"
+COMMA = "a number has a comma"
 LONGEST_RAW = 65_536
 _IDS = ("user_id", "item_id", "impression_id", "event_id")
 
@@ -60,9 +61,11 @@ class RecordQuery:
         staged = ", ".join(f'{sql} AS "{key}"' for key, sql in self._staged.items())
         faults = " ".join(f"WHEN {test} THEN {literal(reason)}" for test, reason in self._faults)
         shown = ", ".join(f'{literal(name)}, "{key}"' for key, name in self._present.items())
+        # Every item of a slate has the faults of its row, and one copy of the row is enough.
+        again = f"slot > 1 AND {cells.among('reason', ['unknown type', TOO_OLD, TOO_NEW])}"
         return f"""
             SELECT line, slot, reason, {staged},
-                CASE WHEN reason IS NOT NULL THEN left(coalesce(
+                CASE WHEN reason IS NOT NULL AND NOT ({again}) THEN left(coalesce(
                     rtrim(raw, chr(10) || chr(13)), json_object({shown})::VARCHAR), {LONGEST_RAW})
                 END AS raw
             FROM (
@@ -160,7 +163,11 @@ class RecordQuery:
                 read = cells.as_flag if key in fields else cells.as_number
                 finite = f"CASE WHEN isfinite({key}_as) THEN {key}_as END"
                 self._read(key, read(f'"{key}"', self._rules.decimal), finite)
-                self._faults.append((self._unreadable(key), f"unreadable number in {name}"))
+                comma = f"regexp_full_match({key}, '-?[0-9][0-9. ]*,[0-9]+')"
+                self._faults += [
+                    (f"CASE WHEN {key}_as IS NULL THEN {comma} END", COMMA),
+                    (self._unreadable(key), f"unreadable number in {name}"),
+                ]
         limits = {
             # Data frames fill the value of other events with NaN.
             "value": ("kind_as >= 0 AND NOT isfinite(value_as)", "value is not finite"),

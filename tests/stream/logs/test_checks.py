@@ -33,6 +33,11 @@ def test_a_first_log_without_impressions_lists_the_types_it_has(read, write):
         read(write("a.csv", HEADER + "view,i,1\nview,i,2\nclick,i,3\n"))
 
 
+def test_impressions_that_are_all_rejected_are_not_blamed_on_their_type(read, write):
+    with pytest.raises(InputError, match=r"all were rejected:\s+1 unreadable ts"):
+        read(write("a.csv", HEADER + "impression,i,x\nclick,i,3\n"))
+
+
 @pytest.mark.parametrize(
     ("name", "text"), [("a.csv", ""), ("a.csv", HEADER), ("a.jsonl", ""), ("a.jsonl", "\n\n")]
 )
@@ -58,6 +63,13 @@ def test_an_empty_log_is_refused_only_as_a_first_log(read, write, name, text):
 def test_a_missing_column_is_named_with_the_nearest(read, write, text, settings, message):
     with pytest.raises(InputError, match=message):
         read(write("a.csv", text), **settings)
+
+
+def test_decimal_commas_stop_the_run_however_few_rows_have_numbers(read, write):
+    text = "item_id;ts;value\n" + "i;1;\n" * 50 + "i;2;19,9\ni;3;0,5\ni;4;1.500\n"
+    with pytest.raises(InputError, match='decimal = ","'):
+        read(write("a.csv", text))
+    assert len(read(write("a.csv", text + "i;5;2.25\n" * 2)).rejected) == 2
 
 
 def test_a_config_can_say_that_a_column_is_not_ours(read, write):

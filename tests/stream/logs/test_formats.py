@@ -90,6 +90,12 @@ def test_a_broken_csv_row_costs_only_itself(read, write):
     assert log.faults == [(4, CELLS), (7, CELLS), (8, CELLS), (9, "invalid UTF-8"), (11, CELLS)]
 
 
+@pytest.mark.parametrize("rows", ['"a\nb,1\nc",2\n', '"a,0\nc",2\nb,1\n'])
+def test_two_stray_quotes_do_not_make_one_cell(read, write, rows):
+    log = read(write("a.csv", "item_id,ts\n" + rows))
+    assert (log["item_id"], log.faults) == (["b", 'c"'], [(2, CELLS)])
+
+
 @pytest.mark.parametrize("block", range(14, 40, 5))
 def test_line_numbers_count_breaks_inside_quotes_and_across_blocks(read, write, monkeypatch, block):
     monkeypatch.setattr(lines, "BLOCK", block)

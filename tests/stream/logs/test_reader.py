@@ -3,14 +3,18 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+from stream.duration import DAY
 from stream.errors import InputError
-from stream.events import IMPRESSION, ITEM_UPDATE, UNDATED, USER_UPDATE, Fields
+from stream.events import IMPRESSION, ITEM_UPDATE, UNDATED, USER_UPDATE, EventLayout, Fields
 from stream.logs import staging
-from stream.logs.mapping import Label, Table
+from stream.logs.mapping import InputMapping, Label, Table
+from stream.logs.reader import LogReader
 from stream.logs.records import TOO_NEW, TOO_OLD
+from stream.logs.sources import find_sources
 
 LOG = "user_id,item_id,ts\nu,i,10\nu,i,20\n"
 
@@ -67,13 +71,16 @@ def test_an_undated_table_with_two_values_for_one_id_is_ambiguous(read, write):
         read(write("log.csv", LOG), users=users, fields=Fields(user=("segment",)))
 
 
-def test_a_log_larger_than_memory_spills_and_leaves_nothing(read, tmp_path, monkeypatch):
+def test_a_log_larger_than_memory_spills_and_leaves_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(staging, "MEMORY_LIMIT", "100MB")
     monkeypatch.setattr(staging, "_MOST_THREADS", 1)
     times = np.random.default_rng(0).permutation(600_000)
-    ids = pa.array(times).cast(pa.string())
-    wide = pa.compute.utf8_lpad(ids, 200, "x")
-    pq.write_table(pa.table({"ts": times, "item_id": wide}), tmp_path / "a.parquet")
-    log = read(tmp_path / "a.parquet", size=100_000)
-    assert np.array_equal(pa.Table.from_batches(log.batches)["ts"], np.arange(600_000) * 1000)
-    assert not any((tmp_path / "_scratch").iterdir())
+    ids = pc.utf8_lpad(pa.array(times).cast(pa.string()), 200, "x")
+    pq.write_table(pa.table({"ts": times, "item_id": ids}), tmp_path / "a.parquet")
+    mapping, scratch = InputMapping(), tmp_path / "scratch"
+    sources = find_sources([tmp_path / "a.parquet"], mapping)
+    with LogReader(sources, mapping, EventLayout({}), scratch, earliest=0, latest=DAY) as reader:
+        assert any(path.is_file() for path in scratch.rglob("*"))
+        ts = np.concatenate([batch["ts"] for batch in reader.batches(100_000)])
+    assert np.array_equal(ts, np.arange(600_000) * 1000)
+    assert not any(scratch.iterdir())

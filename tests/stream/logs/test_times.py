@@ -54,10 +54,14 @@ def test_a_number_in_another_unit_than_its_file_is_rejected(timed):
     assert log.faults == [(6, OTHER_UNIT), (7, OTHER_UNIT), (8, TOO_NEW), (9, TOO_NEW)]
 
 
-@pytest.mark.parametrize("ts", ["01/02/2024", "01-02-03", "epoch", "NaN ", -1e300, True, [1]])
+@pytest.mark.parametrize("ts", ["01/02/2024", "01-02-03", "epoch", "inf", -1e300, True, [1]])
 def test_what_is_no_time_is_rejected(timed, ts):
-    [(_, reason)] = timed(ts).faults
-    assert reason in ("unreadable ts", "missing ts")
+    assert timed(ts).faults == [(1, "unreadable ts")]
+
+
+def test_a_spreadsheets_day_numbers_are_not_taken_for_milliseconds(timed):
+    with pytest.raises(InputError, match="day numbers"):
+        timed(46035.625, 46036)
 
 
 def test_the_time_zone_applies_only_where_there_is_no_offset(timed):
