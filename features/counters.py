@@ -1,6 +1,6 @@
 """Counts that decay in event time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -25,10 +25,14 @@ class DecayedCounts(Stateful):
     saved = ("table",)
 
     def __init__(
-        self, tasks: int, half_lives: Sequence[int], expiry: int, table: type[KeyedRows] = KeyedRows
+        self,
+        tasks: int,
+        half_lives: Sequence[int],
+        expiry: int,
+        table: Callable[..., KeyedRows] = KeyedRows,
     ) -> None:
         self._rates = -1 / np.array(half_lives, np.float64)
-        self.expiry = expiry
+        self._expiry = expiry
         self.table = table(counts=(np.float64, len(half_lives), 1 + tasks))
 
     def run(
@@ -43,7 +47,7 @@ class DecayedCounts(Stateful):
         counts = self.table["counts"]
         shape = (int(np.count_nonzero(marks == READ)), keys.shape[1])
         read, idle = np.zeros(shape + counts.shape[1:], np.float32), np.empty(shape, np.float32)
-        _run(at, rows, marks, self.table["seen"], counts, self._rates, self.expiry, read, idle)
+        _run(at, rows, marks, self.table["seen"], counts, self._rates, self._expiry, read, idle)
         return read, idle
 
 

@@ -49,13 +49,15 @@ class LabelJoin(Stateful):
 
     def first_of_kind(self, rows: np.ndarray) -> np.ndarray:
         """Which rows are impressions or labels that repeat no earlier one."""
-        fresh = np.zeros(len(rows), np.bool_)
+        fresh, hold = np.zeros(len(rows), np.bool_), self._settings.hold
         for table, key, chosen in (
             (self._by_identity, LINK, np.flatnonzero(rows[:, KIND] == IMPRESSION)),
             (self._labels_seen, IDENTITY, np.flatnonzero(rows[:, KIND] > IMPRESSION)),
         ):
             slots = table.rows(rows[chosen, key])
-            fresh[chosen] = _first_seen(rows[chosen, AT], slots, table["seen"], self._settings.hold)
+            fresh[chosen] = _first_seen(
+                rows[chosen, AT], rows[chosen, TS], slots, table["seen"], hold
+            )
         return fresh
 
     def join(self, impressions: np.ndarray, due: np.ndarray) -> pa.RecordBatch:
@@ -106,8 +108,10 @@ class LabelJoin(Stateful):
     def expire(self, clock: int) -> None:
         lifetime = self._settings.hold + self._settings.lateness
         self._first += _count_before(self._span(self._first), clock - lifetime)
-        for table in (self._by_identity, self._by_pair, self._labels_seen):
-            table.expire(clock, lifetime)
+        self._by_pair.expire(clock, lifetime)
+        # An overlap reaches back a hold, to a repeat whose original is a hold older still.
+        for table in (self._by_identity, self._labels_seen):
+            table.expire(clock, lifetime + self._settings.hold)
 
     def state_dict(self) -> State:
         return super().state_dict() | {"held": self._span(self._first)}
@@ -136,10 +140,14 @@ def _count_before(held: np.ndarray, limit: int) -> int:
 
 
 @kernel
-def _first_seen(at: np.ndarray, slots: np.ndarray, seen: np.ndarray, hold: int) -> np.ndarray:
+def _first_seen(
+    at: np.ndarray, ts: np.ndarray, slots: np.ndarray, seen: np.ndarray, hold: int
+) -> np.ndarray:
     fresh = np.empty(len(at), np.bool_)
     for i in range(len(at)):
-        fresh[i] = at[i] - seen[slots[i]] > hold
+        # Judged by own times, but no further back than an overlap may reach.
+        reach = max(ts[i], at[i] - 1 - hold)
+        fresh[i] = reach - seen[slots[i]] > hold
         if fresh[i]:
             seen[slots[i]] = at[i]
     return fresh
@@ -168,8 +176,16 @@ def _join(
             j == len(labels) or impressions[i, AT] <= due[labels[j], AT] + lateness
         ):
             prefetch(latest, pairs[min(i + AHEAD, len(pairs) - 1)])
-            _hold(impressions, i, held, start + i - base, latest[pairs[i], 0])
-            latest[pairs[i], 0] = number_of[links[i]] = start + i
+            # A pair's chain is in `ts` order, so a late impression goes behind the later ones.
+            later, previous = 0, latest[pairs[i], 0]
+            while previous >= first and held[previous - base, _TS] > impressions[i, TS]:
+                later, previous = previous, held[previous - base, _PREVIOUS]
+            _hold(impressions, i, held, start + i - base, previous)
+            if later:
+                held[later - base, _PREVIOUS] = start + i
+            else:
+                latest[pairs[i], 0] = start + i
+            number_of[links[i]] = start + i
             pair_seen[pairs[i]] = impressions[i, AT]
             i += 1
         if j == len(labels):
@@ -193,7 +209,9 @@ def _join(
         ):
             continue
         held[row, _LABELS] |= 1 << task
-        latest[pair, 1 + task] = max(latest[pair, 1 + task], number)
+        best = latest[pair, 1 + task]
+        if best < first or (held[row, _TS], number) > (held[best - base, _TS], best):
+            latest[pair, 1 + task] = number
         if number >= unsampled and due[event, AT] <= held[row, _AT] + wait:
             held[row, _SAMPLED] |= 1 << task
         else:

@@ -11,6 +11,11 @@ from stream.state import State, Stateful
 
 NO_ROW = -1
 
+Column = tuple[DTypeLike, *tuple[int, ...]]
+
+_LOAD = 0.7  # the greatest share of slots in use
+_LIVE = 0.6  # rows are moved up only once less than this share of them is live
+
 
 class KeyedRows(Stateful):
     """Columns, each given as `(dtype, *row shape)`, with a row per key that starts as zeros.
@@ -19,7 +24,7 @@ class KeyedRows(Stateful):
     goes by. Row numbers and column views hold until the next call that adds or drops rows.
     """
 
-    def __init__(self, **columns: tuple[DTypeLike, *tuple[int, ...]]) -> None:
+    def __init__(self, **columns: Column) -> None:
         shapes = {"key": (np.int64,), "seen": (np.int64,)} | columns
         self._columns = {name: np.zeros((0, *s[1:]), s[0]) for name, s in shapes.items()}
         self._size = 0
@@ -54,9 +59,11 @@ class KeyedRows(Stateful):
         When that happens depends on how batches are cut, so an owner must already treat such rows
         as empty.
         """
-        if now - self._swept > lifetime // 2:
+        if now - self._swept > lifetime // 8:
             self._swept = now
-            self.keep(self["seen"] >= now - lifetime)
+            live = self["seen"] >= now - lifetime
+            if np.count_nonzero(live) < _LIVE * len(live):
+                self.keep(live)
 
     def state_dict(self) -> State:
         return {name: self[name] for name in self._columns}
@@ -93,9 +100,6 @@ class KeyedRows(Stateful):
         _probe(self._slots, keys, 0, keys, np.empty(len(keys), np.int64), 0, True)
 
 
-_LOAD = 0.7
-
-
 @kernel
 def _probe(
     slots: np.ndarray,
@@ -130,9 +134,9 @@ def _probe(
 class NamedRows(KeyedRows):
     """A table that also keeps the text that each key is the hash of. Add rows by `name`."""
 
-    def __init__(self, **columns: tuple[DTypeLike, *tuple[int, ...]]) -> None:
+    def __init__(self, text: pa.DataType | None = None, /, **columns: Column) -> None:
         super().__init__(**columns)
-        self._texts = [pa.array([], pa.string())]
+        self._texts = [pa.array([], text or pa.string())]
 
     def name(self, keys: np.ndarray, text: pa.Array, at: np.ndarray | None = None) -> np.ndarray:
         """As `rows`. The text of `keys[i]` is `text[i]`, or `text[at[i]]`."""

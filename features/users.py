@@ -61,7 +61,7 @@ class UserState(Stateful):
         """Go through a timeline of encoded events, and return the features of each read."""
         table, count = self._table, int(np.count_nonzero(is_read))
         length = table["history"].shape[1]
-        out = {
+        out: dict[str, np.ndarray] = {
             "activity": np.full((count, ACTIVITY), np.nan, np.float32),
             "window": np.zeros((count, table["window"].shape[1]), np.int32),
             "history": np.zeros((count, length), np.int64),

@@ -1,1 +1,34 @@
-"""A streaming near-line pipeline for recommenders."""
+"""A streaming near-line pipeline for recommenders. docs/python.md describes this API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nearline.config import Config as Config
+    from nearline.config import load_config as load_config
+    from nearline.replaying import Replay as Replay
+    from nearline.replaying import replay as replay
+    from nearline.run import Run as Run
+    from nearline.simulator import Shop as Shop
+    from nearline.simulator import simulate as simulate
+    from nearline.summary import Summary as Summary
+    from nearline.summary import summarise as summarise
+    from stream.errors import NearlineError as NearlineError
+
+# Imported on first use, so that `nearline --help` does not wait for Arrow, Numba and DuckDB.
+_HOMES = {
+    "nearline.config": ("Config", "load_config"),
+    "nearline.replaying": ("Replay", "replay"),
+    "nearline.run": ("Run",),
+    "nearline.simulator": ("Shop", "simulate"),
+    "nearline.summary": ("Summary", "summarise"),
+    "stream.errors": ("NearlineError",),
+}
+__all__ = [name for names in _HOMES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
+    raise AttributeError(f"module 'nearline' has no attribute {name!r}")

@@ -48,16 +48,18 @@ class BatchQueue(Stateful):
 
     def __init__(self) -> None:
         self._batches: list[pa.RecordBatch] = []
+        self._schema: pa.Schema | None = None
 
     def __len__(self) -> int:
         return sum(batch.num_rows for batch in self._batches)
 
     def push(self, batch: pa.RecordBatch) -> None:
+        self._schema = batch.schema
         if batch.num_rows:
             self._batches.append(batch)
 
     def pop(self, count: int) -> pa.RecordBatch:
-        """The first `count` rows, of which there must be at least one."""
+        """The first `count` rows. Something must have been pushed, to give them a schema."""
         taken = []
         while count:
             head = self._batches.pop(0)
@@ -65,7 +67,7 @@ class BatchQueue(Stateful):
                 self._batches.insert(0, head.slice(count))
             taken.append(head.slice(0, count))
             count -= taken[-1].num_rows
-        return concatenate(taken)
+        return concatenate(taken) if taken else pa.RecordBatch.from_pylist([], self._schema)
 
     def pop_through(self, name: str, limit: int) -> list[pa.RecordBatch]:
         """From every pushed batch, each sorted by the column, the rows with at most `limit`."""
@@ -78,7 +80,8 @@ class BatchQueue(Stateful):
         return min((batch[name][0].as_py() for batch in self._batches), default=None)
 
     def state_dict(self) -> State:
-        return {"rows": pa.Table.from_batches(self._batches) if self._batches else None}
+        return {"rows": self._schema and pa.Table.from_batches(self._batches, self._schema)}
 
     def load_state_dict(self, state: State) -> None:
-        self._batches = [] if state["rows"] is None else state["rows"].to_batches()
+        if state["rows"] is not None:
+            self._schema, self._batches = state["rows"].schema, state["rows"].to_batches()

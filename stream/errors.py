@@ -1,5 +1,8 @@
 """The errors that users can put right themselves. Commands print them without a traceback."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 
 class NearlineError(Exception):
     """Something that the user asked for cannot be done; the message says why."""
@@ -23,3 +26,20 @@ def check_range(settings: object, **ranges: tuple[float, float]) -> None:
         value = getattr(settings, name)
         if not low <= value <= high:
             raise ConfigError(f"{name} must be from {low:g} to {high:g}, not {value}")
+
+
+def check_known(setting: str, names: Iterable[str | None], known: Iterable[str]) -> None:
+    """Refuse a name that is not among the `known`. None stands for a setting that is not set."""
+    choices = list(dict.fromkeys(known))
+    for name in names:
+        if name is not None and name not in choices:
+            raise ConfigError(
+                f"{setting}: unknown name {name!r}{suggestion(name, choices)}; "
+                f"the choices are: {', '.join(choices) or 'none'}"
+            )
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A remark to append to a message about `name`; empty when nothing is close."""
+    close = get_close_matches(name, list(known), n=1)
+    return f" (did you mean {close[0]!r}?)" if close else ""

@@ -10,6 +10,8 @@ from stream.kernel import inline, kernel
 
 NO_KEY = 0
 
+Key = int | np.int64
+
 
 def hash_text(text: pa.Array) -> np.ndarray:
     """The key of each string, and `NO_KEY` for a null."""
@@ -46,13 +48,13 @@ def _finish(state: np.uint64) -> np.int64:
 
 
 @kernel
-def mix(first: int, second: int) -> np.int64:
+def mix(first: Key, second: Key) -> np.int64:
     """The key of an ordered pair of keys or numbers."""
     return _finish(np.uint64(first) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(second))
 
 
 @inline
-def mix_known(first: int, second: int) -> np.int64:
+def mix_known(first: Key, second: Key) -> np.int64:
     """As `mix`, but no key if either has none."""
     return mix(first, second) if first != NO_KEY and second != NO_KEY else np.int64(NO_KEY)
 

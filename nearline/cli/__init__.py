@@ -1,0 +1,41 @@
+"""The `nearline` program. Commands parse and print; the Python API does the work."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from nearline.cli import demo, replay, simulate, sql
+from stream.errors import NearlineError
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="nearline", description="A streaming near-line pipeline for recommenders."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (demo, replay, sql, simulate):
+        summary, _, example = (command.__doc__ or "").partition("\n\n")
+        each = commands.add_parser(
+            command.__name__.rpartition(".")[2],
+            help=summary,
+            description=summary,
+            epilog=example,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.add_arguments(each)
+        each.set_defaults(command=command.run)
+    options = parser.parse_args(arguments)
+    try:
+        options.command(options)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain on its last flush.
+        sys.stdout = None
+    except (NearlineError, OSError) as error:
+        print(f"nearline: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as stop:
+        print(f"nearline: {str(stop) or 'stopped'}", file=sys.stderr)
+        return _INTERRUPTED
+    return 0

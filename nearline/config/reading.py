@@ -1,0 +1,77 @@
+"""Settings from and to plain values, with errors that name the setting."""
+
+import tomllib
+from dataclasses import MISSING, fields, is_dataclass, replace
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from nearline.config.schema import Config
+from stream.duration import Duration
+from stream.errors import ConfigError, check_known
+
+
+def load_config(path: str | Path) -> Config:
+    """Read a TOML file. The paths of tables in it are relative to its folder."""
+    path = Path(path)
+    try:
+        config = from_plain(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from error
+    except (ConfigError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ConfigError(f"{path}: {error}") from error
+    tables: dict[str, Any] = {
+        role: replace(table, path=str(path.resolve().parent / Path(table.path).expanduser()))
+        for role, table in (("users", config.input.users), ("items", config.input.items))
+        if table and not table.path.startswith("{log_dir}")
+    }
+    return replace(config, input=replace(config.input, **tables))
+
+
+def from_plain(settings: dict[str, Any]) -> Config:
+    """A config from nested dicts, as TOML or JSON gives them."""
+    return _convert(settings, Config, "")
+
+
+def to_plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: to_plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, dict):
+        return {name: to_plain(each) for name, each in value.items()}
+    if isinstance(value, tuple | list):
+        return [to_plain(each) for each in value]
+    return str(value) if isinstance(value, Duration) else value
+
+
+def _convert(value: Any, kind: Any, name: str) -> Any:
+    origin, choices = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        if value is None and NoneType in choices:
+            return None
+        fitting = (each for each in choices if is_dataclass(each) == isinstance(value, dict))
+        return _convert(value, next((k for k in fitting if k is not NoneType), choices[0]), name)
+    if origin is Literal:
+        check_known(name, [str(value)], choices)
+        return value
+    if not is_dataclass(kind) and origin is not dict:
+        try:
+            return msgspec.convert(value, kind, dec_hook=lambda _, text: Duration.parse(text))
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"{name}: {error}") from error
+    if not isinstance(value, dict):
+        raise ConfigError(f"{name}: expected a table, written [{name}], not {value!r}")
+    prefix = f"{name}." if name else ""
+    if origin is dict:
+        return {key: _convert(each, choices[1], prefix + key) for key, each in value.items()}
+    hints = get_type_hints(kind)
+    check_known(name or "the top level", value, hints)
+    for field in fields(kind):
+        if field.name not in value and field.default is field.default_factory is MISSING:
+            raise ConfigError(f"{prefix}{field.name} is missing")
+    given = {key: _convert(each, hints[key], prefix + key) for key, each in value.items()}
+    try:
+        return kind(**given)
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}" if name else str(error)) from error

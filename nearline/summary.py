@@ -1,0 +1,81 @@
+"""The state of a run at a glance."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+
+from features.stages import STAGES
+from nearline.config import from_plain
+from nearline.run import Run, select
+from stream.duration import to_datetime
+from trainers.bandits import chance_of_being_best
+
+Rows = list[dict[str, Any]]
+
+_BEST_ARMS = 3
+
+
+@dataclass(frozen=True)
+class Summary:
+    events: dict[str, dict[str, int]]  # for each type: used, repeat, organic
+    rejected: Rows  # reason, records, example
+    waiting: int  # impressions whose wait has not ended
+    trainer: dict[str, Any]
+    # The metrics cover the last lifecycle window whose labels are all final, and what came after.
+    metrics_since: datetime | None
+    metrics: Rows  # as in the view, overall and by stage
+    stages: Rows  # period, stage, users, share and provisional, for the latest period
+    best_items: Rows  # as in `posteriors`, with `best`: how often Thompson sampling picks the arm
+    best_categories: Rows  # the same, for users in the stage new
+
+
+def summarise(run: Run) -> Summary:
+    manifest = run.manifest()
+    config = from_plain(manifest.config)
+    reach = config.feature_settings.hold + config.lifecycle.window
+    with run.connect() as connection:
+
+        def rows(query: str, *parameters: object) -> Rows:
+            return select(connection, query, parameters).to_pylist()
+
+        def best(machine: str) -> Rows:
+            arms = select(connection, f"FROM posteriors WHERE {machine} ORDER BY arm")
+            arms = arms.append_column("best", pa.array(chance_of_being_best(arms, config.seed)))
+            return arms.sort_by([("best", "descending")]).slice(0, _BEST_ARMS).to_pylist()
+
+        start = to_datetime(manifest.labelled_through - reach).replace(tzinfo=None)
+        [samples] = rows(
+            "SELECT count(*) n, min(ts) FILTER (ts >= ?) since FROM lake.samples", start
+        )
+        order = (list(config.models), list(config.layout.tasks), list(STAGES))
+        return Summary(
+            events=manifest.events,
+            rejected=rows("""
+                SELECT reason, count(*) AS records, arg_min(source, line) AS example
+                FROM rejected GROUP BY reason ORDER BY records DESC, reason
+            """),
+            waiting=manifest.events["impression"]["used"] - samples["n"],
+            trainer=manifest.trainer,
+            metrics_since=samples["since"],
+            metrics=rows(
+                """
+                FROM metrics_since(?) WHERE scope <> 'period' ORDER BY list_position(?, model),
+                    list_position(?, task), list_position(?, stage) NULLS FIRST
+                """,
+                start,
+                *order,
+            ),
+            stages=rows(
+                """
+                SELECT period, stage, count(*) AS users, users / sum(users) OVER () AS share,
+                    provisional
+                FROM stages WHERE period = (SELECT max(period) FROM stages)
+                GROUP BY period, stage, provisional ORDER BY list_position(?, stage)
+                """,
+                list(STAGES),
+            ),
+            best_items=best("bandit = 'new_item'"),
+            best_categories=best("bandit = 'stage' AND machine = 'new'"),
+        )

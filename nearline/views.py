@@ -1,0 +1,81 @@
+"""The SQL views over a run's lake."""
+
+import glob
+from pathlib import Path
+
+import duckdb
+
+from nearline.config import Config
+from nearline.metrics import METRICS
+from stream.duration import NEVER
+from stream.events import field_column
+from trainers.checkpoints import Manifest
+from trainers.lake import schemas
+
+
+def create_views(
+    connection: duckdb.DuckDBPyConnection, run: Path, config: Config, manifest: Manifest
+) -> None:
+    """The lake's own tables go in the schema `lake`, and the views in the default one."""
+    connection.execute("CREATE SCHEMA lake")
+    for table, schema in schemas(config.layout).items():
+        parts = [*manifest.lake.get(table, []), *filter(None, [manifest.tail.get(table)])]
+        if parts:
+            paths = ", ".join(literal(glob.escape(str(run / part))) for part in parts)
+            rows = f"read_parquet([{paths}], hive_partitioning = false)"
+            connection.execute(f"CREATE VIEW lake.{table} AS FROM {rows}")
+        else:
+            connection.from_arrow(schema.empty_table()).create(f"lake.{table}")
+    for table in ("predictions", "stages", "alerts", "rejected", "set_aside"):
+        connection.execute(f"CREATE VIEW {table} AS FROM lake.{table}")
+    connection.execute(
+        "CREATE VIEW posteriors AS SELECT *, alpha / (alpha + beta) AS mean FROM lake.posteriors"
+    )
+    connection.execute(f"CREATE VIEW samples AS {_samples(config, manifest)}")
+    connection.execute(f"CREATE VIEW scored AS {_scored(config)}")
+    connection.execute(METRICS)
+
+
+def _samples(config: Config, manifest: Manifest) -> str:
+    layout = config.layout
+    labels = [
+        f"((s.labels | coalesce(c.labels, 0)) >> {bit} & 1)::INTEGER AS {quoted(name)}, "
+        f"(epoch_us(ts) <= {max(manifest.labelled_through - task.window, NEVER)})::INTEGER "
+        f"AS {quoted(name + '_final')}"
+        for bit, (name, task) in enumerate(layout.tasks.items())
+    ]
+    pseudo = [quoted(f"pseudo_{task}") for task in layout.tasks]
+    fields = layout.fields.categorical + layout.fields.numeric
+    renamed = [f"{quoted(field_column(name))} AS {quoted(name)}" for name in fields]
+    served = ["position", "propensity", "release", "variant"]
+    columns = ["user_id, item_id, impression_id, ts", *labels, "stage", *pseudo, *served, *renamed]
+    return f"""
+        SELECT {", ".join(columns)}, serial
+        FROM lake.samples s
+        LEFT JOIN (SELECT serial, bit_or(labels) AS labels FROM lake.corrections GROUP BY serial) c
+        USING (serial)
+    """
+
+
+def _scored(config: Config) -> str:
+    """A row for each model, task and impression whose label is final."""
+    period = int(config.lifecycle.period)
+    return " UNION ALL ".join(
+        f"""
+        SELECT p.model, {literal(task)} AS task, s.user_id, s.item_id, s.ts, s.stage,
+            make_timestamp(epoch_us(s.ts) - (epoch_us(s.ts) % {period} + {period}) % {period})
+                AS period,
+            s.{quoted(task)} AS label, p.{quoted(f"p_{task}")}::DOUBLE AS p, serial
+        FROM samples s JOIN predictions p USING (serial)
+        WHERE s.{quoted(task + "_final")} = 1
+        """
+        for task in config.layout.tasks
+    )
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,1 @@
+"""The `backbone` axis: from the inputs `[B, in]` to a vector for each task `[T, B, out]`."""

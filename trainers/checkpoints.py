@@ -1,0 +1,102 @@
+"""A run's checkpoints: numbered folders, each of which appears whole or not at all."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stream.atomic import publish
+from stream.duration import NEVER, SECOND, Duration
+from stream.errors import RunError, check_range
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    every: Duration = Duration(30 * SECOND)
+    keep: int = 2
+
+    def __post_init__(self) -> None:
+        # With one, a query that had just begun would lose its files to the next checkpoint.
+        check_range(self, keep=(2, 10_000))
+
+
+@dataclass
+class Manifest:
+    """What a checkpoint says of the run, readable without loading its state."""
+
+    config: dict[str, Any]
+    format: int = FORMAT
+    number: int = 0
+    # The input position: for each file's digest, the time up to which it has been read.
+    read: dict[str, int] = field(default_factory=dict)
+    # The replay that was under way, if any: its logs' paths by digest, and its limits on `ts`.
+    unfinished: dict[str, str] = field(default_factory=dict)
+    limits: list[int] = field(default_factory=list)
+    closed: bool = False
+    # No event of a later log is late if it is after this time.
+    clock: int = NEVER
+    # Every label up to this event time is in the lake.
+    labelled_through: int = NEVER
+    # For each table, paths within the run. Later checkpoints add to `lake`, but replace `tail`.
+    lake: dict[str, list[str]] = field(default_factory=dict)
+    tail: dict[str, str] = field(default_factory=dict)
+    # For each event type, how many were used, repeats and organic.
+    events: dict[str, dict[str, int]] = field(default_factory=dict)
+    rejected: int = 0
+    trainer: dict[str, Any] = field(default_factory=dict)
+
+
+class Checkpoints:
+    def __init__(self, run: Path) -> None:
+        self._root = run / "checkpoints"
+
+    def folder(self, number: int) -> Path:
+        return self._root / f"{number:08d}"
+
+    def latest(self) -> Manifest | None:
+        numbers = self._numbers()
+        if not numbers:
+            return None
+        path = self.folder(numbers[-1]) / "manifest.json"
+        with self.reading(numbers[-1]):
+            stored = json.loads(path.read_text())
+            if stored["format"] > FORMAT:
+                raise RunError(
+                    f"{self._root.parent} has format {stored['format']}, and this version of "
+                    f"nearline reads up to {FORMAT}: upgrade nearline"
+                )
+            return Manifest(**stored)
+
+    @contextmanager
+    def reading(self, number: int) -> Iterator[Path]:
+        """Turns a failure to read a checkpoint into an error that says what to do."""
+        try:
+            yield self.folder(number)
+        except (RunError, MemoryError):
+            raise
+        except Exception as error:
+            raise RunError(
+                f"the checkpoint {self.folder(number)} cannot be read ({error}). "
+                "Move it away to go on from the one before"
+            ) from error
+
+    def draft(self) -> Path:
+        """An empty folder to write the next checkpoint in."""
+        draft = self._root / "draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        return draft
+
+    def commit(self, draft: Path, manifest: Manifest, keep: int) -> None:
+        (draft / "manifest.json").write_text(json.dumps(asdict(manifest), indent=1))
+        publish(draft, self.folder(manifest.number))
+        for number in self._numbers()[:-keep]:
+            shutil.rmtree(self.folder(number))
+
+    def _numbers(self) -> list[int]:
+        return sorted(int(path.name) for path in self._root.glob("[0-9]" * 8))

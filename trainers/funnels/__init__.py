@@ -1,0 +1,1 @@
+"""The `funnel` axis: from logits given each parent task to probabilities and losses."""

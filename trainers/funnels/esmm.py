@@ -1,0 +1,33 @@
+"""The entire space multi-task model (Ma et al., SIGIR 2018), along any chain of `after`."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
+
+from stream.events import EventLayout
+
+
+class ESMM(nn.Module):
+    """`p(task) = p(parent) * sigmoid(logit)`, learned from all impressions."""
+
+    chain: Tensor
+
+    def __init__(self, layout: EventLayout) -> None:
+        super().__init__()
+        chain = torch.eye(len(layout.tasks))
+        for task in range(len(chain)):
+            chain[layout.ancestors(task), task] = 1
+        self.register_buffer("chain", chain, persistent=False)
+
+    def log_probability(self, logits: Tensor) -> Tensor:
+        """`[..., T] -> [..., T]`, each given the impression."""
+        return logsigmoid(logits) @ self.chain
+
+    def losses(self, logits: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        """`[B, T]` cross-entropies, as `-positive * log(p) - negative * log(1 - p)`."""
+        log_p = self.log_probability(logits)
+        # 1 - p is the sum of the chances of stopping at each task of the chain. Unlike a
+        # subtraction, that keeps its gradient where p rounds to 1.
+        log_stop = log_p - logits
+        log_not = (log_stop[:, :, None] + self.chain.log()).logsumexp(1)
+        return -(positive * log_p + negative * log_not)

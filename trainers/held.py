@@ -1,0 +1,70 @@
+"""The inputs that were scored, kept until they have been learned from."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from features.inputs import InputBuilder
+from features.keyed import NO_ROW, KeyedRows
+from features.settings import FeatureSettings
+from stream.duration import NEVER
+from stream.hashing import pair_keys
+from stream.state import Stateful
+
+
+class HeldInputs(Stateful):
+    """A row for each impression's serial number, with ids as hashes and not as embedding rows.
+
+    A row is held through the wait, and past it only if a correction can still come on time.
+    """
+
+    saved = ("table",)
+
+    def __init__(self, features: FeatureSettings, models: int) -> None:
+        self._features = features
+        layout = features.layout
+        self.inputs = InputBuilder(features).columns
+        self.table = KeyedRows(
+            **self.inputs, new_until=(np.int64, 2), weights=(np.float32, models, len(layout.tasks))
+        )
+        slow = [task.window > features.wait for task in layout.tasks.values()]
+        # For each task that outlasts the wait: its bit, and those of the ancestors that do not.
+        self._slow_tasks = [
+            (1 << task, sum(1 << parent for parent in layout.ancestors(task) if not slow[parent]))
+            for task in range(len(slow))
+            if slow[task]
+        ]
+
+    def add(self, serials: np.ndarray) -> np.ndarray:
+        rows = self.table.rows(pair_keys(serials, 1))
+        self.table["seen"][rows] = -NEVER
+        return rows
+
+    def rows(self, serials: np.ndarray) -> np.ndarray:
+        return self.table.find(pair_keys(serials, 1))
+
+    def take(self, rows: np.ndarray, names: Iterable[str] = ()) -> dict[str, np.ndarray]:
+        """The named columns, or by default the model's inputs."""
+        return {name: self.table[name].take(rows, axis=0) for name in names or self.inputs}
+
+    def sampled(
+        self, serials: np.ndarray, at: np.ndarray, known: np.ndarray, labels: np.ndarray
+    ) -> None:
+        """Decide how long to hold the impressions whose wait has ended."""
+        features = self._features
+        likely = known < at + features.wait + features.lateness  # the wait was cut short
+        for bit, needs in self._slow_tasks:
+            likely |= labels & (bit | needs) == needs
+        until = np.where(likely, at + features.hold + features.lateness, known)
+        self.table["seen"][self.rows(serials)] = until
+
+    def has(self, serials: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """Which corrections' inputs are still held."""
+        rows = self.rows(serials)
+        found = rows != NO_ROW
+        found[found] = known[found] <= self.table["seen"][rows[found]]
+        return found
+
+    def release(self, before: int) -> None:
+        """Let go of the rows that nothing known from `before` on can need."""
+        self.table.expire(before, 0)

@@ -1,0 +1,1 @@
+"""The `interest` axis: from the history and the candidate to a vector."""

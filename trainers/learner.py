@@ -1,0 +1,150 @@
+"""One model with its embeddings and optimisers: scores exposures, and learns from outcomes."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from features.inputs import ACTIVITY_COLUMNS
+from features.settings import FeatureSettings
+from stream.hashing import pair_keys
+from stream.state import State, Stateful
+from trainers.embeddings import EmbeddingTable
+from trainers.ranker import Batch, Ranker
+from trainers.settings import ModelSettings
+from trainers.weighting.fixed import Users
+
+Inputs = dict[str, np.ndarray]
+
+# Few parameters, and they must settle before the embeddings take the credit for a good slot.
+_POSITION_BOOST = 5
+# The mean gradient's norm is cut to this.
+_MAX_GRADIENT = 10.0
+
+
+class Step(NamedTuple):
+    """The rows of a step: first the samples, then the corrections."""
+
+    inputs: Inputs
+    labels: np.ndarray  # [B, T]; of a correction, only the task that it sets
+    samples: int
+    now: int
+    full_size: int  # the rows that the step would have had if no tick had ended it
+
+
+class Learner(Stateful):
+    saved = ("table", "learned", "set_aside", "_memory")
+
+    def __init__(
+        self, settings: ModelSettings, features: FeatureSettings, seed: int, device: torch.device
+    ) -> None:
+        self._device = device
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.ranker = Ranker(settings, features, seed).to(device)
+        self.table = EmbeddingTable(settings, features.expiry, device)
+        self._memory = self.ranker.weighting.memory
+        position, rate = self.ranker.position.steps, settings.learning_rate
+        self._optimiser = torch.optim.Adam(
+            [
+                {"params": [p for p in self.ranker.parameters() if p is not position], "lr": rate},
+                {"params": [position], "lr": rate * _POSITION_BOOST},
+            ],
+            fused=True,
+        )
+        self._parameters = list(self.ranker.parameters())
+        self.learned = self.set_aside = 0  # rows
+
+    @torch.inference_mode()
+    def score(self, inputs: Inputs) -> np.ndarray:
+        """`[B, T]` probabilities, given the impression."""
+        batch = self._batch(inputs, self.table.look_up(_embedding_keys(inputs)))
+        return self.ranker.probabilities(batch).cpu().numpy()
+
+    def learn(self, step: Step, earlier_weights: np.ndarray) -> np.ndarray | None:
+        """Take one step. Returns the samples' `[samples, T]` weights, or None if it is set aside.
+
+        A correction's sample was learned as a negative, with `earlier_weights`. The correction
+        takes that gradient back and adds a positive's, so the two sum to the true label's.
+        """
+        ranker, inputs, count = self.ranker, step.inputs, step.samples
+        keys = _embedding_keys(inputs)
+        gathered = self.table.learn(keys, keys[:count, : inputs["keys"].shape[1]], step.now)
+        batch = self._batch(inputs, gathered.embeddings)
+        position = self._tensor(inputs["position"])
+
+        positive = self._tensor(step.labels).float()
+        negative = torch.cat([1 - positive[:count], -positive[count:]])
+        losses = ranker.funnel.losses(ranker(batch) + ranker.position(position), positive, negative)
+        weights, own_loss = ranker.weighting(self._users(inputs, batch, count), step.now)
+        loss = (losses * torch.cat([weights, self._tensor(earlier_weights)])).sum() + own_loss
+
+        self._optimiser.zero_grad()
+        loss.backward()
+        gradients = [p.grad for p in self._parameters if p.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        if not (loss + norm + gathered.gradient.square().sum()).isfinite():
+            self.set_aside += len(keys)
+            return None
+
+        # By the full size, so that a step that a tick cut short counts for less.
+        torch._foreach_mul_(gradients, 1 / (norm / _MAX_GRADIENT).clamp(min=step.full_size))
+        self._optimiser.step()
+        self.table.update(gathered)
+        self.table.tidy(step.now)
+        ranker.scaler.observe(self._tensor(inputs["dense"][:count]))
+        ranker.position.observe(position[:count])
+        self.learned += len(keys)
+        return weights.cpu().numpy()
+
+    def state_dict(self) -> State:
+        moments = self._optimiser.state_dict()["state"]
+        return super().state_dict() | {
+            "ranker": _arrays(self.ranker.state_dict()),
+            "optimiser": {str(index): _arrays(state) for index, state in moments.items()},
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.ranker.load_state_dict(_tensors(state["ranker"]))
+        moments = {int(index): _tensors(arrays) for index, arrays in state["optimiser"].items()}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+    def _batch(self, inputs: Inputs, embeddings: Tensor) -> Batch:
+        fields, history = embeddings.split([inputs["keys"].shape[1], inputs["history"].shape[1]], 1)
+        return Batch(
+            fields,
+            history,
+            self._tensor(inputs["history"] != 0),
+            self.ranker.scaler(self._tensor(inputs["dense"])),
+            self._tensor(inputs["base_rate"]),
+        )
+
+    def _users(self, inputs: Inputs, batch: Batch, count: int) -> Users:
+        rate = self.ranker.funnel.log_probability(batch.base_rate[:count].logit()).exp()
+        return Users(
+            inputs["keys"][:count, 0],
+            batch.fields[:count, self.ranker.user_fields],
+            batch.dense[:count, :ACTIVITY_COLUMNS],
+            rate.clamp(min=1e-6),
+            self._tensor(inputs["pseudo_label"][:count]),
+        )
+
+
+def _embedding_keys(inputs: Inputs) -> np.ndarray:
+    """Keys marked with their field, so that user 7 is not item 7. The history holds items."""
+    fields = np.arange(1, 1 + inputs["keys"].shape[1])
+    marks = np.concatenate([fields, np.full(inputs["history"].shape[1], fields[1])])
+    return pair_keys(np.concatenate([inputs["keys"], inputs["history"]], axis=1), marks)
+
+
+def _arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+
+
+def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in arrays.items()}

@@ -1,0 +1,116 @@
+"""When each exposure is scored and each outcome learned: by event time and row counts alone."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from stream.columns import BatchQueue, column, count_through
+from stream.state import Stateful
+from trainers.held import HeldInputs
+from trainers.lake import Lake
+from trainers.learner import Learner, Step
+from trainers.settings import TrainerSettings
+
+# The columns of an outcome, which is a sample or a correction.
+KNOWN, IS_CORRECTION, SERIAL, LABELS = range(4)
+
+_IDS = ["user_id", "item_id", "impression_id", "ts", "serial"]
+
+# Steps start small, so that a short log gets enough of them, and grow with the rows learned.
+_SMALLEST_STEP = 32
+_GROWTH = 400
+# The last bits of a matrix product depend on its shape, so rows are scored in blocks that do not
+# depend on how batches were cut, padded so that no row falls in a kernel's ragged end.
+_BLOCK = 2048
+_PADDING = 64
+
+
+class Schedule(Stateful):
+    """A step ends at a row count or at a tick of event time. Before it is learned, every exposure
+    up to that moment is scored, so a prediction is the one that would have been served.
+    """
+
+    saved = ("_unscored", "_unlearned", "_rows")
+
+    def __init__(
+        self,
+        settings: TrainerSettings,
+        tasks: list[str],
+        learners: dict[str, Learner],
+        held: HeldInputs,
+        lake: Lake,
+    ) -> None:
+        self._settings, self._tasks = settings, tasks
+        self._learners, self._held, self._lake = learners, held, lake
+        self._unscored = BatchQueue()
+        self._unlearned = np.zeros((0, 4), np.int64)
+        self._rows = 0
+
+    def add_exposures(self, exposures: pa.RecordBatch) -> None:
+        self._unscored.push(exposures.select([*_IDS, "at"]))
+
+    def add_outcomes(self, outcomes: np.ndarray) -> None:
+        self._unlearned = np.concatenate([self._unlearned, outcomes])
+
+    def run(self, clock: int, score_all: bool = False, learn_all: bool = False) -> None:
+        """Do what is due by `clock`. The rest waits for more rows, unless told otherwise."""
+        waiting = self._unscored.pop(len(self._unscored)) if len(self._unscored) else None
+        rows = self._held.rows(column(waiting, "serial")) if waiting else np.zeros(0, np.int64)
+        scores: list[np.ndarray] = []
+        scored = 0
+        for now, size, outcomes in self._steps(clock, learn_all):
+            due = count_through(waiting, "at", now) if waiting else 0
+            scores += self._score(rows[scored:due])
+            scored = due
+            self._learn(outcomes, now, size)
+        due = len(rows) if score_all else len(rows) - (len(rows) - scored) % _BLOCK
+        scores += self._score(rows[scored:due])
+        if waiting:
+            self._write_predictions(waiting.slice(0, due), scores)
+            self._unscored.push(waiting.slice(due))
+        self._held.release(int(self._unlearned[:1, KNOWN].min(initial=clock)))
+
+    def _steps(self, clock: int, learn_all: bool) -> Iterator[tuple[int, int, np.ndarray]]:
+        tick = int(self._settings.tick)
+        while len(self._unlearned):
+            size = min(max(self._rows // _GROWTH, _SMALLEST_STEP), self._settings.batch_size)
+            known = self._unlearned[:size, KNOWN]
+            tick_end = (int(known[0]) // tick + 1) * tick - 1
+            count = int(np.searchsorted(known, tick_end, "right"))
+            now = int(known[-1]) if count == size else tick_end
+            if now > clock and not learn_all:
+                return
+            outcomes, self._unlearned = self._unlearned[:count], self._unlearned[count:]
+            self._rows += count
+            yield min(now, clock), size, outcomes
+
+    def _score(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """`[models, rows, tasks]` for each block."""
+        for start in range(0, len(rows), _BLOCK):
+            block = rows[start : start + _BLOCK]
+            inputs = self._held.take(np.resize(block, len(block) + -len(block) % _PADDING))
+            yield np.stack([each.score(inputs)[: len(block)] for each in self._learners.values()])
+
+    def _learn(self, outcomes: np.ndarray, now: int, size: int) -> None:
+        outcomes = outcomes[np.argsort(outcomes[:, IS_CORRECTION], kind="stable")]
+        samples = len(outcomes) - int(outcomes[:, IS_CORRECTION].sum())
+        rows = self._held.rows(outcomes[:, SERIAL])
+        labels = outcomes[:, LABELS, None] >> np.arange(len(self._tasks)) & 1
+        step = Step(self._held.take(rows), labels, samples, now, size)
+        weights = self._held.table["weights"]
+        for index, (name, learner) in enumerate(self._learners.items()):
+            used = learner.learn(step, weights[rows[samples:], index])
+            weights[rows[:samples], index] = 0 if used is None else used
+            if used is None:
+                aside = {"ts": np.full(len(rows), now), "serial": outcomes[:, SERIAL].copy()}
+                self._lake.write("set_aside", pa.record_batch(aside), model=name)
+
+    def _write_predictions(self, exposures: pa.RecordBatch, scores: list[np.ndarray]) -> None:
+        if not scores:
+            return
+        for name, p in zip(self._learners, np.concatenate(scores, axis=1), strict=True):
+            rows = exposures.select(_IDS)
+            for index, task in enumerate(self._tasks):
+                rows = rows.append_column(f"p_{task}", pa.array(p[:, index]))
+            self._lake.write("predictions", rows, model=name)

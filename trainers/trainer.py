@@ -1,0 +1,219 @@
+"""The trainer: one per run, it sees all users and owns what they share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from features.counters import IMPRESSION_BIT
+from features.feed import DESCRIPTION, Feed
+from features.inputs import InputBuilder
+from features.items import ItemStatistics
+from features.settings import FeatureSettings
+from features.stages import STAGES, StageRule, pseudo_labels
+from features.users import ACTIVE_PERIODS, IMPRESSIONS, LABELS, TENURE
+from stream.columns import BatchQueue, column, concatenate, to_batch
+from stream.duration import SECOND
+from stream.errors import ConfigError
+from stream.events import field_column
+from stream.ordering import stable_order
+from stream.state import Stateful
+from trainers import schedule
+from trainers.bandits import Posteriors
+from trainers.held import HeldInputs
+from trainers.lake import Lake
+from trainers.learner import Learner
+from trainers.merge import ShardMerge
+from trainers.settings import BanditSettings, ModelSettings, TrainerSettings
+
+
+class Trainer(Stateful):
+    """`push` each shard's feed, then `advance`. Results go to the lake."""
+
+    saved = (
+        "stages",
+        "posteriors",
+        "learners",
+        "unheld",
+        "_merge",
+        "_items",
+        "_held",
+        "_waiting",
+        "_schedule",
+    )
+
+    def __init__(
+        self,
+        features: FeatureSettings,
+        models: dict[str, ModelSettings],
+        settings: TrainerSettings,
+        bandits: BanditSettings,
+        lake: Lake,
+        *,
+        shards: int,
+        seed: int,
+    ) -> None:
+        self._features, self._lake, self._new_for = features, lake, int(bandits.new_for)
+        self._tasks = list(features.layout.tasks)
+        self.device = _device(settings.device)
+        self._threads = settings.threads
+        self.stages = StageRule(features)
+        self.posteriors = Posteriors(bandits, features)
+        self.learners = {
+            name: Learner(model, features, seed, self.device) for name, model in models.items()
+        }
+        self.unheld = 0  # corrections that came after their inputs were let go
+        self._merge = ShardMerge(shards)
+        self._items = ItemStatistics(features)
+        self._inputs = InputBuilder(features)
+        self._held = HeldInputs(features, len(models))
+        self._waiting = BatchQueue()  # the lake's rows of the exposures that are not yet samples
+        self._schedule = schedule.Schedule(settings, self._tasks, self.learners, self._held, lake)
+
+    @contextmanager
+    def threads(self) -> Iterator[None]:
+        """Run torch on the configured number of CPU threads, on which its last bits depend."""
+        before = torch.get_num_threads()
+        torch.set_num_threads(self._threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+    def push(self, shard: int, feed: Feed) -> None:
+        self._merge.push(shard, feed)
+
+    def advance(self, score_all: bool = False, learn_all: bool = False) -> None:
+        """Work up to the shards' lowest clock. See `Schedule.run` for the options."""
+        while (known := self._merge.next_summary()) is not None:
+            self._take_in(known)
+            self.summarise([self._merge.pop("summaries", known)], complete=True)
+        clock = self._merge.clock
+        self._take_in(clock)
+        self._schedule.run(clock, score_all, learn_all)
+        self._items.expire(clock)
+        self.posteriors.expire(clock)
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "device": self.device.type,
+            "unheld_corrections": self.unheld,
+            "models": {
+                name: {"learned": m.learned, "set_aside": m.set_aside, "embeddings": len(m.table)}
+                for name, m in self.learners.items()
+            },
+        }
+
+    def summarise(self, parts: list[pa.RecordBatch], complete: bool) -> None:
+        """Take in one period's summary of all users, and record their stages."""
+        summary = concatenate(parts)
+        if not summary.num_rows:
+            return
+        window, period = column(summary, "window"), int(column(summary, "period")[0])
+        self.stages.fit(period, window, column(summary, "first_seen"))
+        rows = {
+            **{name: summary[name] for name in ("period", "user_id")},
+            "stage": pa.array(STAGES).take(self.stages.stages(window)),
+            **{name: summary[name] for name in ("first_seen", "last_seen")},
+            "active_periods": window[:, ACTIVE_PERIODS],
+            "impressions": window[:, IMPRESSIONS],
+            **{f"n_{task}": window[:, LABELS + k] for k, task in enumerate(self._tasks)},
+            **self._pseudo_columns(pseudo_labels(window)),
+        }
+        provisional = self.stages.reference is None
+        self._lake.write("stages", to_batch(rows), provisional=provisional, complete=complete)
+
+    def _take_in(self, through: int) -> None:
+        """Turn the rows known by then into held inputs, statistics, posteriors and lake rows."""
+        held = self._held
+        exposures, samples, corrections = (
+            self._merge.pop(kind, through) for kind in ("exposures", "samples", "corrections")
+        )
+        # 1. Hold the exposures' ids, which outcomes of the same stretch of time already need.
+        at, rows = np.zeros((2, 0), np.int64)
+        if exposures:
+            at, rows = column(exposures, "at"), held.add(column(exposures, "serial"))
+            held.table["keys"][rows] = column(exposures, "keys")
+
+        # 2. Read the items' statistics for the exposures, between the outcomes' writes.
+        outcomes = self._outcomes(samples, corrections)
+        known, labels = outcomes[:, schedule.KNOWN].copy(), outcomes[:, schedule.LABELS]
+        is_sample = outcomes[:, schedule.IS_CORRECTION] == 0
+        earlier, items = held.rows(outcomes[:, schedule.SERIAL]), held.table["keys"][:, 1]
+        marks = labels << 1 | is_sample * IMPRESSION_BIT
+        statistics = self._items.run(at, items[rows], known, items[earlier], marks)
+        if exposures:
+            self._expose(exposures, rows, statistics)
+
+        # 3. Record the outcomes and move the posteriors.
+        if len(outcomes):
+            described = self._waiting.pop(samples.num_rows if samples else 0)
+            inputs = held.take(earlier, ("keys", "stage", "new_until"))
+            self.posteriors.update(known, labels, is_sample, inputs, described)
+            self._lake.write(
+                "samples", described.append_column("labels", pa.array(labels[is_sample]))
+            )
+            self._schedule.add_outcomes(outcomes)
+
+    def _outcomes(
+        self, samples: pa.RecordBatch | None, corrections: pa.RecordBatch | None
+    ) -> np.ndarray:
+        """The samples and the corrections whose inputs are held, by time and then by kind."""
+
+        def matrix(batch: pa.RecordBatch, is_correction: int) -> np.ndarray:
+            known, serial, labels = (column(batch, n) for n in ("known", "serial", "labels"))
+            return np.column_stack([known, np.full(len(known), is_correction), serial, labels])
+
+        parts = [np.zeros((0, 4), np.int64)]
+        if samples:
+            self._held.sampled(*(column(samples, n) for n in ("serial", "at", "known", "labels")))
+            parts.append(matrix(samples, 0))
+        if corrections:
+            self._lake.write("corrections", corrections.select(["serial", "known", "labels"]))
+            usable = self._held.has(column(corrections, "serial"), column(corrections, "known"))
+            self.unheld += int(np.count_nonzero(~usable))
+            parts.append(matrix(corrections, 1)[usable])
+        outcomes = np.concatenate(parts)
+        return outcomes[stable_order(outcomes, 2)]
+
+    def _expose(
+        self, exposures: pa.RecordBatch, rows: np.ndarray, items: dict[str, np.ndarray]
+    ) -> None:
+        tenure = column(exposures, "activity")[:, TENURE]
+        stage = self.stages.stages(column(exposures, "window"), seen=~np.isnan(tenure))
+        inputs = self._inputs.build(exposures, items, stage)
+        ages = np.column_stack([np.nan_to_num(tenure), items["age"]]).astype(np.float64)
+        left = self._new_for - (ages * SECOND).astype(np.int64)
+        new_until = np.where(left > 0, column(exposures, "at")[:, None] + left, 0)
+        for name, values in (inputs | {"new_until": new_until}).items():
+            self._held.table[name][rows] = values
+        self._schedule.add_exposures(exposures)
+
+        fields, numeric = self._features.layout.fields, column(exposures, "numeric")
+        passed_on = ("serial", "ts", *DESCRIPTION, *map(field_column, fields.categorical))
+        described = {
+            **{name: exposures[name] for name in passed_on},
+            **{field_column(n): _nullable(numeric[:, j]) for j, n in enumerate(fields.numeric)},
+            "stage": pa.array(STAGES).take(stage),
+            **self._pseudo_columns(inputs["pseudo_label"]),
+        }
+        self._waiting.push(to_batch(described))
+
+    def _pseudo_columns(self, pseudo: np.ndarray) -> dict[str, pa.Array]:
+        return {f"pseudo_{task}": _nullable(pseudo[:, k]) for k, task in enumerate(self._tasks)}
+
+
+def _nullable(numbers: np.ndarray) -> pa.Array:
+    return pa.array(numbers, mask=np.isnan(numbers))
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ConfigError(f'trainer.device is "{name}", but torch finds no such CUDA device here')
+    return device

@@ -1,0 +1,1 @@
+"""The `weighting` axis: how much each task of each sample counts in the loss."""

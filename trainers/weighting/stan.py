@@ -1,0 +1,127 @@
+"""STAN (Li, Zheng, Xiao and Wang, RecSys 2023): tasks weighted by each user's lifecycle stage."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from features.inputs import ACTIVITY_COLUMNS
+from features.keyed import NO_ROW, KeyedRows
+from stream.kernel import kernel
+from stream.state import Stateful
+from trainers.layers import StackedLinear, Towers
+from trainers.weighting.fixed import FixedWeighting, Users
+
+# In the paper a + b grows as the square of a user's samples. On a stream it has to stop.
+MAX_EVIDENCE = 1000.0
+WEIGHT_RANGE = (0.5, 2.0)
+_MEAN_MEMORY = 20_000  # samples
+
+
+class STAN(FixedWeighting):
+    """The loss is `sum_k sg(gamma_k) * task loss + (pseudo_label_k - pref_k) ** 2`."""
+
+    memory: "BetaSmoothing"
+
+    def __init__(self, fields: int, size: int, tasks: int, expiry: int, seed: int) -> None:
+        super().__init__()
+        self.preference = PreferenceNetwork(fields, size, tasks)
+        self.memory = BetaSmoothing(tasks, expiry, seed)
+
+    def forward(self, users: Users, now: int) -> tuple[Tensor, Tensor]:
+        logits = self.preference(users.fields, users.activity) + users.population_rate.logit()
+        pref, known = logits.sigmoid(), ~users.pseudo_label.isnan()
+        stage_loss = ((users.pseudo_label.nan_to_num() - pref) * known).square().sum()
+        rate = users.population_rate.cpu().numpy()
+        weights = self.memory.weights(users.keys, pref.detach().cpu().numpy(), rate, now)
+        return torch.from_numpy(weights).to(pref), stage_loss
+
+
+class PreferenceNetwork(nn.Module):
+    """`U' = attention(U)`, `s_k = U' * softmax(W_k U')`, and the logit of `pref_k` is `MLP_k(s_k)`.
+
+    `U` has a row for each user field and one for activity: `[B, F, D], [B, A] -> [B, T]`. It holds
+    no pseudo-label, label rate or stage, which the network would only copy.
+    """
+
+    def __init__(self, fields: int, size: int, tasks: int) -> None:
+        super().__init__()
+        self.activity = nn.Linear(ACTIVITY_COLUMNS, size)
+        # An id with no row yet is all zeros, so each field needs a mark of its own.
+        self.field_marks = nn.Parameter(0.1 * torch.randn(fields + 1, size))
+        self.query_key_value = nn.Linear(size, 3 * size, bias=False)
+        self.select = StackedLinear(tasks, size, size)
+        self.towers = Towers(tasks, (fields + 1) * size, 32)
+
+    def forward(self, fields: Tensor, activity: Tensor) -> Tensor:
+        u = torch.cat([fields, self.activity(activity)[:, None]], 1) + self.field_marks
+        query, key, value = self.query_key_value(u).chunk(3, dim=2)
+        attention = (key @ query.transpose(1, 2) * u.shape[2] ** -0.5).softmax(1)
+        u = u + attention.transpose(1, 2) @ value
+        selected = u * self.select(u.flatten(0, 1)).unflatten(1, u.shape[:2]).softmax(2)
+        return self.towers(selected.flatten(2))
+
+
+class BetaSmoothing(Stateful):
+    """Per user and task, each sample does `c += 1; a += pref * c; b += (1 - pref) * c`.
+
+    Gamma is drawn from Beta(a, b), which starts at the population's rate. Since it is near the
+    task's rate it would starve rare tasks, so it is divided by its running mean, and clipped.
+    """
+
+    saved = ("_users", "_mean", "_count", "_seed", "_draws")
+
+    def __init__(self, tasks: int, expiry: int, seed: int) -> None:
+        self._expiry = expiry
+        self._users = KeyedRows(samples=(np.int64,), evidence=(np.float32, 2, tasks))
+        self._mean = np.zeros(tasks)
+        self._count = 0
+        # The random state: each draw has a generator of its own, seeded by both.
+        self._seed, self._draws = seed, 0
+
+    def parameters(
+        self, keys: np.ndarray, pref: np.ndarray, rate: np.ndarray, now: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Take in the samples in order, and return each one's a and b."""
+        users = self._users
+        users.expire(now, self._expiry)
+        rows = users.rows(keys)
+        state = (users["seen"], users["samples"], users["evidence"])
+        evidence = _add_evidence(rows, np.ascontiguousarray(pref), state, now, self._expiry)
+        # The weakest prior with the population's mean and neither parameter under 1.
+        strength = 1 / np.minimum(rate, 1 - rate)
+        return evidence[:, 0] + rate * strength, evidence[:, 1] + (1 - rate) * strength
+
+    def weights(self, keys: np.ndarray, pref: np.ndarray, rate: np.ndarray, now: int) -> np.ndarray:
+        if not len(keys) or not np.isfinite(pref).all():
+            return pref
+        self._draws += 1
+        random = np.random.default_rng([self._seed, self._draws])
+        gamma = random.beta(*self.parameters(keys, pref, rate, now))
+        self._count = min(self._count, _MEAN_MEMORY) + len(keys)
+        self._mean = self._mean + (gamma - self._mean).sum(0) / self._count
+        return np.clip(gamma / self._mean, *WEIGHT_RANGE)
+
+
+@kernel
+def _add_evidence(
+    rows: np.ndarray,
+    pref: np.ndarray,
+    state: tuple[np.ndarray, np.ndarray, np.ndarray],
+    now: int,
+    expiry: int,
+) -> np.ndarray:
+    seen, samples, evidence = state
+    out = np.zeros((len(rows), 2, pref.shape[1]), np.float32)
+    for i, row in enumerate(rows):
+        if row == NO_ROW:
+            continue
+        live = now - seen[row] <= expiry
+        c = min(samples[row] * live + 1, int((2 * MAX_EVIDENCE) ** 0.5))
+        seen[row], samples[row] = now, c
+        for task in range(pref.shape[1]):
+            a = evidence[row, 0, task] * live + pref[i, task] * c
+            b = evidence[row, 1, task] * live + (1 - pref[i, task]) * c
+            kept = min(MAX_EVIDENCE / (a + b), 1.0)
+            out[i, 0, task] = evidence[row, 0, task] = a * kept
+            out[i, 1, task] = evidence[row, 1, task] = b * kept
+    return out
