@@ -133,7 +133,7 @@ def _reported(what: str) -> Iterator[None]:
     except (duckdb.Error, OSError) as error:
         raise InputError(f"{what} cannot be read: {str(error).splitlines()[0]}") from None
     except RuntimeError as error:
-        # This is how DuckDB passes on Ctrl-C.
-        if isinstance(error.__cause__, KeyboardInterrupt):
-            raise error.__cause__ from None
+        # This is all that DuckDB leaves of a Ctrl-C during a query.
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
         raise

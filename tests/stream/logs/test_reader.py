@@ -1,5 +1,7 @@
 import random
+from _thread import interrupt_main
 from itertools import pairwise
+from threading import Timer
 
 import numpy as np
 import pyarrow as pa
@@ -84,3 +86,14 @@ def test_a_log_larger_than_memory_spills_and_leaves_nothing(tmp_path, monkeypatc
         ts = np.concatenate([batch["ts"] for batch in reader.batches(100_000)])
     assert np.array_equal(ts, np.arange(600_000) * 1000)
     assert not any(scratch.iterdir())
+
+
+def test_ctrl_c_during_a_query_is_a_keyboard_interrupt(read, write, tmp_path, monkeypatch):
+    def long_query(db, *_):
+        Timer(0.1, interrupt_main).start()
+        db.execute("SELECT sum(hash(n)) FROM range(10_000_000_000) numbers(n)")
+
+    monkeypatch.setattr(staging, "stage", long_query)
+    with pytest.raises(KeyboardInterrupt):
+        read(write("a.csv", LOG))
+    assert not any((tmp_path / "_scratch").iterdir())
