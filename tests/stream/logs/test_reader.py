@@ -94,6 +94,8 @@ def test_ctrl_c_during_a_query_is_a_keyboard_interrupt(read, write, tmp_path, mo
         db.execute("SELECT sum(hash(n)) FROM range(10_000_000_000) numbers(n)")
 
     monkeypatch.setattr(staging, "stage", long_query)
+    # With more threads, DuckDB may look for signals only once this query's single task has ended.
+    monkeypatch.setattr(staging, "_MOST_THREADS", 1)
     with pytest.raises(KeyboardInterrupt):
         read(write("a.csv", LOG))
     assert not any((tmp_path / "_scratch").iterdir())
