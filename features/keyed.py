@@ -74,7 +74,7 @@ class KeyedRows(Stateful):
         self._index(self._size)
 
     def _look_up(self, keys: np.ndarray, add: bool) -> np.ndarray:
-        flat = np.require(keys, np.int64, "CW").reshape(-1)
+        flat = np.require(keys, np.int64, ["C", "W"]).reshape(-1)
         rows = np.empty(len(flat), np.int64)
         done = 0
         while True:

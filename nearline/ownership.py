@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from stream.errors import RunError
 
 _MARK = "run.txt"
-_OUR_FOLDERS = ("checkpoints", "lake", "scratch")
+OUR_FOLDERS = ("checkpoints", "lake", "scratch")
 
 
 @contextmanager
@@ -18,7 +18,7 @@ def own(run: Path) -> Iterator[Path]:
     """Lock the run, and yield an empty scratch folder in it. The lock ends with the process."""
     if run.exists() and not run.is_dir():
         raise RunError(f"{run} is a file, and a run is a folder")
-    foreign = [name for name in _OUR_FOLDERS if (run / name).exists()]
+    foreign = [name for name in OUR_FOLDERS if (run / name).exists()]
     if foreign and not (run / _MARK).exists():
         raise RunError(f"{run} is not a run, but has a {foreign[0]!r} that a run would write over")
     run.mkdir(parents=True, exist_ok=True)

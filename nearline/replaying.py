@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nearline.config import Config, check_changes, from_plain, load_config, to_plain
-from nearline.ownership import own
+from nearline.ownership import OUR_FOLDERS, own
 from nearline.run import Run
 from stream.duration import HOUR, NEVER, SECOND
 from stream.errors import InputError
@@ -39,7 +39,7 @@ class Replay:
 def replay(
     logs: str | Path | Sequence[str | Path],
     out: str | Path,
-    config: Config | str | Path | None = None,
+    config: Config | dict[str, Any] | str | Path | None = None,
     *,
     close_windows: bool = False,
     progress: Progress | None = None,
@@ -51,12 +51,13 @@ def replay(
     """
     out, patterns = Path(out), [logs] if isinstance(logs, str | Path) else logs
     given = load_config(config) if isinstance(config, str | Path) else config
+    given = from_plain(given) if isinstance(given, dict) else given
     with own(out) as scratch:
         manifest = Checkpoints(out).latest() or Manifest(to_plain(given or Config()))
         stored = from_plain(manifest.config)
         settings = given or stored
         check_changes(stored, settings, mid_replay=bool(manifest.unfinished))
-        sources = find_sources(patterns, settings.input)
+        sources = find_sources(patterns, settings.input, [out / name for name in OUR_FOLDERS])
         tables = [source for source in sources if source.role != "log"]
         rounds, skipped = _plan([source for source in sources if source.role == "log"], manifest)
         replayer = _Replayer(out, settings, manifest, scratch, progress or (lambda *_: None))

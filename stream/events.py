@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import isfinite
 
 import pyarrow as pa
 
@@ -33,6 +34,8 @@ class Task:
     def __post_init__(self) -> None:
         if self.window <= 0:
             raise ConfigError("window must be longer than 0s")
+        if self.min_value is not None and not isfinite(self.min_value):
+            raise ConfigError(f"min_value must be a finite number, not {self.min_value}")
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,13 @@ def stable_order(rows: np.ndarray, width: int) -> np.ndarray:
         for middle in range(run, len(rows), 2 * run):
             # Only the left run's rows that belong after the right run's first one have to move.
             place, moving = middle, 0
-            while moving < run and _before(rows, order[middle], order[place - 1], width):
+            while moving < run and before(rows, order[middle], order[place - 1], width):
                 place -= 1
                 spare[moving] = order[place]
                 moving += 1
             right, end = middle, min(middle + run, len(rows))
             while moving:
-                if right < end and _before(rows, order[right], spare[moving - 1], width):
+                if right < end and before(rows, order[right], spare[moving - 1], width):
                     order[place] = order[right]
                     right += 1
                 else:
@@ -33,7 +33,8 @@ def stable_order(rows: np.ndarray, width: int) -> np.ndarray:
 
 
 @inline
-def _before(rows: np.ndarray, first: int, second: int, width: int) -> bool:
+def before(rows: np.ndarray, first: int, second: int, width: int) -> bool:
+    """Whether one row sorts before another by the first `width` columns."""
     key = 0
     while key < width - 1 and rows[first, key] == rows[second, key]:
         key += 1

@@ -1,6 +1,7 @@
 """The one way that anything is saved: a tree of arrays, Arrow tables and JSON values."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -63,6 +64,8 @@ def write_state(state: State, folder: Path) -> None:
 
     (folder / "state.json").write_text(json.dumps(state, default=refer))
     save_file(arrays, folder / "arrays.safetensors")
+    # safetensors makes its file private, whatever the umask.
+    shutil.copymode(folder / "state.json", folder / "arrays.safetensors")
     for index, table in enumerate(tables):
         with pa.ipc.new_file(str(folder / f"table-{index}.arrow"), table.schema) as writer:
             writer.write_table(table)

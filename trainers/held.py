@@ -10,30 +10,29 @@ from features.settings import FeatureSettings
 from stream.duration import NEVER
 from stream.hashing import pair_keys
 from stream.state import Stateful
+from trainers.delays import can_come_late
 
 
 class HeldInputs(Stateful):
     """A row for each impression's serial number, with ids as hashes and not as embedding rows.
 
-    A row is held through the wait, and past it only if a correction can still come on time.
+    A row is held through the wait, and past it only if a correction is likely.
     """
 
     saved = ("table",)
 
     def __init__(self, features: FeatureSettings, models: int) -> None:
         self._features = features
-        layout = features.layout
+        tasks = len(features.layout.tasks)
         self.inputs = InputBuilder(features).columns
         self.table = KeyedRows(
-            **self.inputs, new_until=(np.int64, 2), weights=(np.float32, models, len(layout.tasks))
+            **self.inputs,
+            at=(np.int64,),
+            new_until=(np.int64, 2),
+            # How its sample was learned: each model's weights, and the share left for later.
+            weights=(np.float32, models, tasks),
+            late_share=(np.float32, tasks),
         )
-        slow = [task.window > features.wait for task in layout.tasks.values()]
-        # For each task that outlasts the wait: its bit, and those of the ancestors that do not.
-        self._slow_tasks = [
-            (1 << task, sum(1 << parent for parent in layout.ancestors(task) if not slow[parent]))
-            for task in range(len(slow))
-            if slow[task]
-        ]
 
     def add(self, serials: np.ndarray) -> np.ndarray:
         rows = self.table.rows(pair_keys(serials, 1))
@@ -52,9 +51,8 @@ class HeldInputs(Stateful):
     ) -> None:
         """Decide how long to hold the impressions whose wait has ended."""
         features = self._features
-        likely = known < at + features.wait + features.lateness  # the wait was cut short
-        for bit, needs in self._slow_tasks:
-            likely |= labels & (bit | needs) == needs
+        cut_short = known < at + features.wait + features.lateness
+        likely = cut_short | can_come_late(labels, features).any(axis=1)
         until = np.where(likely, at + features.hold + features.lateness, known)
         self.table["seen"][self.rows(serials)] = until
 

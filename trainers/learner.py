@@ -24,10 +24,12 @@ _MAX_GRADIENT = 10.0
 
 
 class Step(NamedTuple):
-    """The rows of a step: first the samples, then the corrections."""
+    """The rows of a step: first S samples, then corrections and revisits (see `delays`)."""
 
     inputs: Inputs
     labels: np.ndarray  # [B, T]; of a correction, only the task that it sets
+    in_time: np.ndarray  # [T]: the share of labels that come within the wait
+    expected: np.ndarray  # [B - S, T]: of a revisit, the share that its sample left for later
     samples: int
     now: int
     full_size: int  # the rows that the step would have had if no tick had ended it
@@ -65,8 +67,7 @@ class Learner(Stateful):
     def learn(self, step: Step, earlier_weights: np.ndarray) -> np.ndarray | None:
         """Take one step. Returns the samples' `[samples, T]` weights, or None if it is set aside.
 
-        A correction's sample was learned as a negative, with `earlier_weights`. The correction
-        takes that gradient back and adds a positive's, so the two sum to the true label's.
+        The other rows count as their samples did, which is what `earlier_weights` gives.
         """
         ranker, inputs, count = self.ranker, step.inputs, step.samples
         keys = _embedding_keys(inputs)
@@ -74,11 +75,11 @@ class Learner(Stateful):
         batch = self._batch(inputs, gathered.embeddings)
         position = self._tensor(inputs["position"])
 
-        positive = self._tensor(step.labels).float()
-        negative = torch.cat([1 - positive[:count], -positive[count:]])
-        losses = ranker.funnel.losses(ranker(batch) + ranker.position(position), positive, negative)
+        logits, labels = ranker(batch) + ranker.position(position), self._tensor(step.labels)
+        losses = ranker.funnel.losses(logits[:count], labels[:count], self._tensor(step.in_time))
+        late = ranker.late_loss(logits[count:], labels[count:], self._tensor(step.expected))
         weights, own_loss = ranker.weighting(self._users(inputs, batch, count), step.now)
-        loss = (losses * torch.cat([weights, self._tensor(earlier_weights)])).sum() + own_loss
+        loss = (losses * weights).sum() + (late * self._tensor(earlier_weights)).sum() + own_loss
 
         self._optimiser.zero_grad()
         loss.backward()

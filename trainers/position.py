@@ -24,14 +24,20 @@ class PositionBias(nn.Module):
 
     def forward(self, position: Tensor) -> Tensor:
         """`[B] -> [B, T]`"""
-        return self.terms().index_select(0, _bucket(position))
+        return self._terms().index_select(0, _bucket(position))
 
-    def terms(self) -> Tensor:
+    def in_use(self) -> tuple[Tensor, Tensor]:
+        """The terms `[P, T]` and shares `[P]` of the buckets that recent samples were in."""
+        shares = self._shares()
+        used = shares > 1e-7
+        return self._terms()[used], shares[used]
+
+    def _terms(self) -> Tensor:
         """`[buckets, T]`, centred on the traffic so that they leave the overall rate alone."""
         terms = torch.cat([self.steps[:1], self.steps[1:].cumsum(0)])
-        return terms - self.shares() @ terms
+        return terms - self._shares() @ terms
 
-    def shares(self) -> Tensor:
+    def _shares(self) -> Tensor:
         """`[buckets]`: the share of recent samples in each."""
         return self.counts / self.counts.sum()
 

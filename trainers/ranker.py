@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from features.inputs import InputBuilder
 from features.settings import FeatureSettings
 from trainers.backbones.ple import PLE
+from trainers.delays import LateLoss
 from trainers.funnels.esmm import ESMM
 from trainers.interest.mean import MeanInterest
 from trainers.layers import Towers
@@ -55,6 +56,7 @@ class Ranker(nn.Module):
         self.linear = nn.Parameter(torch.zeros(dense, tasks))
         self.position = PositionBias(tasks)
         self.funnel = FUNNELS[settings.funnel](layout)
+        self.late_loss = LateLoss(features)
         self.user_fields = [0, *range(2, 2 + len(layout.fields.user))]
         self.weighting = FixedWeighting()
         if settings.weighting == "stan":
@@ -65,11 +67,11 @@ class Ranker(nn.Module):
         parts = [batch.fields.flatten(1), batch.dense]
         if self.interest:
             parts.append(self.interest(batch.history, batch.present, batch.fields[:, 1]))
-        towers = self.towers(self.backbone(torch.cat(parts, 1)))
+        towers = self.towers(self.backbone(torch.cat(parts, 1).T))
         return torch.addmm(batch.base_rate.logit(), batch.dense, self.linear) + towers
 
     def probabilities(self, batch: Batch) -> Tensor:
         """`[B, T]`, given the impression. Every row gets the traffic's mix of positions."""
-        logits = self(batch) + self.position.terms()[:, None]
-        each = self.funnel.log_probability(logits).exp()
-        return (each * self.position.shares()[:, None, None]).sum(0).clamp(max=1)
+        terms, shares = self.position.in_use()
+        each = self.funnel.log_probability(self(batch) + terms[:, None]).exp()
+        return (each * shares[:, None, None]).sum(0).clamp(max=1)

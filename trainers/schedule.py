@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from features.settings import FeatureSettings
 from stream.columns import BatchQueue, column, count_through
+from stream.duration import NEVER
 from stream.state import Stateful
+from trainers.delays import Delays
 from trainers.held import HeldInputs
 from trainers.lake import Lake
 from trainers.learner import Learner, Step
+from trainers.outcomes import KIND, KNOWN, LABELS, REVISIT, SAMPLE, SERIAL, OutcomeQueue, task_flags
 from trainers.settings import TrainerSettings
-
-# The columns of an outcome, which is a sample or a correction.
-KNOWN, IS_CORRECTION, SERIAL, LABELS = range(4)
 
 _IDS = ["user_id", "item_id", "impression_id", "ts", "serial"]
 
@@ -31,27 +32,30 @@ class Schedule(Stateful):
     up to that moment is scored, so a prediction is the one that would have been served.
     """
 
-    saved = ("_unscored", "_unlearned", "_rows")
+    saved = ("_unscored", "_unlearned", "_delays", "_rows", "_now")
 
     def __init__(
         self,
         settings: TrainerSettings,
-        tasks: list[str],
+        features: FeatureSettings,
         learners: dict[str, Learner],
         held: HeldInputs,
         lake: Lake,
+        seed: int,
     ) -> None:
-        self._settings, self._tasks = settings, tasks
+        self._settings, self._tasks = settings, list(features.layout.tasks)
         self._learners, self._held, self._lake = learners, held, lake
         self._unscored = BatchQueue()
-        self._unlearned = np.zeros((0, 4), np.int64)
+        self._unlearned = OutcomeQueue()
+        self._delays = Delays(features, seed)
         self._rows = 0
+        self._now = NEVER  # of the last step
 
     def add_exposures(self, exposures: pa.RecordBatch) -> None:
         self._unscored.push(exposures.select([*_IDS, "at"]))
 
     def add_outcomes(self, outcomes: np.ndarray) -> None:
-        self._unlearned = np.concatenate([self._unlearned, outcomes])
+        self._unlearned.push(outcomes)
 
     def run(self, clock: int, score_all: bool = False, learn_all: bool = False) -> None:
         """Do what is due by `clock`. The rest waits for more rows, unless told otherwise."""
@@ -69,21 +73,22 @@ class Schedule(Stateful):
         if waiting:
             self._write_predictions(waiting.slice(0, due), scores)
             self._unscored.push(waiting.slice(due))
-        self._held.release(int(self._unlearned[:1, KNOWN].min(initial=clock)))
+        self._held.release(min(self._unlearned.first_known(clock), clock))
 
     def _steps(self, clock: int, learn_all: bool) -> Iterator[tuple[int, int, np.ndarray]]:
         tick = int(self._settings.tick)
-        while len(self._unlearned):
+        while (first := self._unlearned.first_known(clock + 1)) <= clock:
             size = min(max(self._rows // _GROWTH, _SMALLEST_STEP), self._settings.batch_size)
-            known = self._unlearned[:size, KNOWN]
-            tick_end = (int(known[0]) // tick + 1) * tick - 1
-            count = int(np.searchsorted(known, tick_end, "right"))
-            now = int(known[-1]) if count == size else tick_end
-            if now > clock and not learn_all:
+            # What the last step queued may already be overdue.
+            tick_end = (max(first, self._now + 1) // tick + 1) * tick - 1
+            outcomes = self._unlearned.pop(min(tick_end, clock), size)
+            end = int(outcomes[-1, KNOWN]) if len(outcomes) == size else tick_end
+            if end > clock and not learn_all:
+                self._unlearned.push(outcomes)
                 return
-            outcomes, self._unlearned = self._unlearned[:count], self._unlearned[count:]
-            self._rows += count
-            yield min(now, clock), size, outcomes
+            self._rows += len(outcomes)
+            self._now = max(self._now, min(end, clock))
+            yield self._now, size, outcomes
 
     def _score(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """`[models, rows, tasks]` for each block."""
@@ -93,12 +98,26 @@ class Schedule(Stateful):
             yield np.stack([each.score(inputs)[: len(block)] for each in self._learners.values()])
 
     def _learn(self, outcomes: np.ndarray, now: int, size: int) -> None:
-        outcomes = outcomes[np.argsort(outcomes[:, IS_CORRECTION], kind="stable")]
-        samples = len(outcomes) - int(outcomes[:, IS_CORRECTION].sum())
-        rows = self._held.rows(outcomes[:, SERIAL])
-        labels = outcomes[:, LABELS, None] >> np.arange(len(self._tasks)) & 1
-        step = Step(self._held.take(rows), labels, samples, now, size)
-        weights = self._held.table["weights"]
+        outcomes = outcomes[np.argsort(outcomes[:, KIND], kind="stable")]
+        samples = int(np.count_nonzero(outcomes[:, KIND] == SAMPLE))
+        # A correction needs the weight that its sample got, so it cannot share its sample's step.
+        early = np.isin(outcomes[:, SERIAL], outcomes[:samples, SERIAL])
+        early[:samples] = False
+        self._unlearned.push(outcomes[early])
+        outcomes = outcomes[~early]
+
+        rows, table = self._held.rows(outcomes[:, SERIAL]), self._held.table
+        at = table["at"][rows]
+        in_time = self._delays.in_time().astype(np.float32)
+        table["late_share"][rows[:samples]] = 1 - in_time
+        self._delays.observe(outcomes, at, now)
+        self._unlearned.push(self._delays.revisits(outcomes[:samples], at[:samples]))
+
+        flags = task_flags(outcomes[:, LABELS], len(self._tasks))
+        revisit = outcomes[:, KIND, None] == REVISIT
+        expected = table["late_share"][rows[samples:]] * (flags & revisit)[samples:]
+        step = Step(self._held.take(rows), flags & ~revisit, in_time, expected, samples, now, size)
+        weights = table["weights"]
         for index, (name, learner) in enumerate(self._learners.items()):
             used = learner.learn(step, weights[rows[samples:], index])
             weights[rows[:samples], index] = 0 if used is None else used

@@ -17,16 +17,16 @@ class ModelSettings:
     weighting: Literal["fixed", "stan"] = "stan"
     cold_start: Literal["none"] = "none"
 
-    expert_layers: tuple[int, ...] = (128, 64)
+    expert_layers: tuple[int, ...] = (64, 32)
     task_experts: int = 1
     shared_experts: int = 1
     tower: int = 32
     learning_rate: float = 0.001
 
     embedding_size: int = 16
-    embedding_learning_rate: float = 0.05
+    embedding_learning_rate: float = 0.2
     embedding_memory_mb: float = 1024.0
-    admit_after: int = 3
+    admit_after: int = 2
 
     def __post_init__(self) -> None:
         check_range(

@@ -14,19 +14,21 @@ from features.inputs import InputBuilder
 from features.items import ItemStatistics
 from features.settings import FeatureSettings
 from features.stages import STAGES, StageRule, pseudo_labels
-from features.users import ACTIVE_PERIODS, IMPRESSIONS, LABELS, TENURE
+from features.users import ACTIVE_PERIODS, IMPRESSIONS, TENURE
+from features.users import LABELS as LABEL_COUNTS
 from stream.columns import BatchQueue, column, concatenate, to_batch
 from stream.duration import SECOND
 from stream.errors import ConfigError
 from stream.events import field_column
 from stream.ordering import stable_order
 from stream.state import Stateful
-from trainers import schedule
 from trainers.bandits import Posteriors
 from trainers.held import HeldInputs
 from trainers.lake import Lake
 from trainers.learner import Learner
 from trainers.merge import ShardMerge
+from trainers.outcomes import CORRECTION, KIND, KNOWN, LABELS, SAMPLE, SERIAL, WIDTH, make_outcomes
+from trainers.schedule import Schedule
 from trainers.settings import BanditSettings, ModelSettings, TrainerSettings
 
 
@@ -71,7 +73,7 @@ class Trainer(Stateful):
         self._inputs = InputBuilder(features)
         self._held = HeldInputs(features, len(models))
         self._waiting = BatchQueue()  # the lake's rows of the exposures that are not yet samples
-        self._schedule = schedule.Schedule(settings, self._tasks, self.learners, self._held, lake)
+        self._schedule = Schedule(settings, features, self.learners, self._held, lake, seed)
 
     @contextmanager
     def threads(self) -> Iterator[None]:
@@ -120,7 +122,7 @@ class Trainer(Stateful):
             **{name: summary[name] for name in ("first_seen", "last_seen")},
             "active_periods": window[:, ACTIVE_PERIODS],
             "impressions": window[:, IMPRESSIONS],
-            **{f"n_{task}": window[:, LABELS + k] for k, task in enumerate(self._tasks)},
+            **{f"n_{task}": window[:, LABEL_COUNTS + k] for k, task in enumerate(self._tasks)},
             **self._pseudo_columns(pseudo_labels(window)),
         }
         provisional = self.stages.reference is None
@@ -140,9 +142,9 @@ class Trainer(Stateful):
 
         # 2. Read the items' statistics for the exposures, between the outcomes' writes.
         outcomes = self._outcomes(samples, corrections)
-        known, labels = outcomes[:, schedule.KNOWN].copy(), outcomes[:, schedule.LABELS]
-        is_sample = outcomes[:, schedule.IS_CORRECTION] == 0
-        earlier, items = held.rows(outcomes[:, schedule.SERIAL]), held.table["keys"][:, 1]
+        known, labels = outcomes[:, KNOWN].copy(), outcomes[:, LABELS]
+        is_sample = outcomes[:, KIND] == SAMPLE
+        earlier, items = held.rows(outcomes[:, SERIAL]), held.table["keys"][:, 1]
         marks = labels << 1 | is_sample * IMPRESSION_BIT
         statistics = self._items.run(at, items[rows], known, items[earlier], marks)
         if exposures:
@@ -163,32 +165,33 @@ class Trainer(Stateful):
     ) -> np.ndarray:
         """The samples and the corrections whose inputs are held, by time and then by kind."""
 
-        def matrix(batch: pa.RecordBatch, is_correction: int) -> np.ndarray:
+        def of_kind(batch: pa.RecordBatch, kind: int) -> np.ndarray:
             known, serial, labels = (column(batch, n) for n in ("known", "serial", "labels"))
-            return np.column_stack([known, np.full(len(known), is_correction), serial, labels])
+            return make_outcomes(known, kind, serial, labels)
 
-        parts = [np.zeros((0, 4), np.int64)]
+        parts = [np.zeros((0, WIDTH), np.int64)]
         if samples:
             self._held.sampled(*(column(samples, n) for n in ("serial", "at", "known", "labels")))
-            parts.append(matrix(samples, 0))
+            parts.append(of_kind(samples, SAMPLE))
         if corrections:
             self._lake.write("corrections", corrections.select(["serial", "known", "labels"]))
             usable = self._held.has(column(corrections, "serial"), column(corrections, "known"))
             self.unheld += int(np.count_nonzero(~usable))
-            parts.append(matrix(corrections, 1)[usable])
+            parts.append(of_kind(corrections, CORRECTION)[usable])
         outcomes = np.concatenate(parts)
         return outcomes[stable_order(outcomes, 2)]
 
     def _expose(
         self, exposures: pa.RecordBatch, rows: np.ndarray, items: dict[str, np.ndarray]
     ) -> None:
+        at = column(exposures, "at")
         tenure = column(exposures, "activity")[:, TENURE]
         stage = self.stages.stages(column(exposures, "window"), seen=~np.isnan(tenure))
         inputs = self._inputs.build(exposures, items, stage)
         ages = np.column_stack([np.nan_to_num(tenure), items["age"]]).astype(np.float64)
         left = self._new_for - (ages * SECOND).astype(np.int64)
-        new_until = np.where(left > 0, column(exposures, "at")[:, None] + left, 0)
-        for name, values in (inputs | {"new_until": new_until}).items():
+        new_until = np.where(left > 0, at[:, None] + left, 0)
+        for name, values in (inputs | {"at": at, "new_until": new_until}).items():
             self._held.table[name][rows] = values
         self._schedule.add_exposures(exposures)
 

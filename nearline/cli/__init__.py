@@ -33,7 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has had enough. Python would complain on its last flush.
         sys.stdout = None
     except (NearlineError, OSError) as error:
-        print(f"nearline: {error}", file=sys.stderr)
+        # A message may quote a log, whose escape sequences a terminal would obey.
+        text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(error))
+        print(f"nearline: {text}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
         print(f"nearline: {str(stop) or 'stopped'}", file=sys.stderr)

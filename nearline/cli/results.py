@@ -38,8 +38,10 @@ def _copy(result: DuckDBPyRelation, by_type: dict[str, str], options: str) -> No
     with TemporaryDirectory() as folder:
         path = Path(folder) / "result"
         columns = ", ".join(_columns(result, by_type))
+        # The name would hide a table of the query's own that had it too.
+        name = "_nearline_result"
         result.query(
-            "result", f"COPY (SELECT {columns} FROM result) TO {literal(str(path))} ({options})"
+            name, f"COPY (SELECT {columns} FROM {name}) TO {literal(str(path))} ({options})"
         )
         with path.open("rb") as file:
             sys.stdout.flush()

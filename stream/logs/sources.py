@@ -39,9 +39,13 @@ class Source:
     after: int = NEVER
 
 
-def find_sources(patterns: Sequence[str | Path], mapping: InputMapping) -> list[Source]:
+def find_sources(
+    patterns: Sequence[str | Path], mapping: InputMapping, ignored: Sequence[Path] = ()
+) -> list[Source]:
     """The logs that `patterns` name, then the mapping's tables. Equal files are listed once."""
     logs = [path for pattern in patterns for path in _expand(str(pattern))]
+    folders = {folder.resolve() for folder in ignored}
+    logs = [path for path in logs if folders.isdisjoint(path.resolve().parents)]
     if not logs:
         raise InputError("no log was given")
     first = Path(patterns[0]).expanduser()

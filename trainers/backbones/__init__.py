@@ -1,1 +1,1 @@
-"""The `backbone` axis: from the inputs `[B, in]` to a vector for each task `[T, B, out]`."""
+"""The `backbone` axis: from the inputs `[in, B]` to a vector for each task `[T, out, B]`."""

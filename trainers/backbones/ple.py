@@ -8,10 +8,10 @@ from trainers.settings import ModelSettings
 
 
 class PLE(nn.Module):
-    """`[B, in] -> [T, B, width]`. With one layer it is CGC.
+    """`[in, B] -> [T, width, B]`. With one layer it is CGC.
 
-    >>> PLE(10, 3, ModelSettings())(torch.zeros(5, 10)).shape
-    torch.Size([3, 5, 64])
+    >>> PLE(10, 3, ModelSettings(expert_layers=(16, 8)))(torch.zeros(10, 5)).shape
+    torch.Size([3, 8, 5])
     """
 
     def __init__(self, inputs: int, tasks: int, settings: ModelSettings) -> None:
@@ -33,35 +33,40 @@ class PLE(nn.Module):
 class Extraction(nn.Module):
     """One layer. A task's gate mixes its own and the shared experts; the shared gate mixes all.
 
-    Each expert and gate reads its own branch: `own` is `[T, B, in]` and `shared` is `[B, in]`.
+    Each expert and gate reads its own branch: `own` is `[T, in, B]` and `shared` is `[in, B]`. A
+    branch's experts and gate are rows of one linear layer, in that order.
     """
 
     def __init__(
         self, inputs: int, size: int, tasks: int, settings: ModelSettings, last: bool
     ) -> None:
         super().__init__()
-        self.size, self.own, self.shared = size, settings.task_experts, settings.shared_experts
-        self.own_experts = StackedLinear(tasks, inputs, self.own * size)
-        self.own_gates = StackedLinear(tasks, inputs, self.own + self.shared, gain=0.1)
-        self.shared_experts = StackedLinear(self.shared, inputs, size) if self.shared else None
-        self.shared_gate = None
-        if self.shared and not last:
-            self.shared_gate = StackedLinear(1, inputs, tasks * self.own + self.shared, gain=0.1)
+        own, shared = settings.task_experts, settings.shared_experts
+        # Nothing reads the last layer's shared branch, so it has no gate.
+        self.own_rows = [size] * own + [own + shared]
+        self.shared_rows = [size] * shared + [0 if last else tasks * own + shared]
+        self.own = StackedLinear(tasks, inputs, sum(self.own_rows))
+        self.shared = StackedLinear(1, inputs, sum(self.shared_rows)) if shared else None
 
     def forward(self, own: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
-        mine = list(self.own_experts(own).relu_().split(self.size, dim=2))
-        ours = list(self.shared_experts(shared).relu_()) if self.shared_experts else []
-        if self.shared_gate:
-            everyone = [expert for stack in mine for expert in stack] + ours
-            shared = _mix(self.shared_gate(shared).squeeze(0), everyone)
-        return _mix(self.own_gates(own), mine + ours), shared
+        mine, gate = _experts_and_gate(self.own(own), self.own_rows)
+        ours: list[Tensor] = []
+        if self.shared:
+            ours, shared_gate = _experts_and_gate(self.shared(shared).squeeze(0), self.shared_rows)
+            if len(shared_gate):
+                shared = _mix(shared_gate, [expert for stack in mine for expert in stack] + ours)
+        return _mix(gate, mine + ours), shared
 
 
-def _mix(logits: Tensor, experts: list[Tensor]) -> Tensor:
-    """The experts' sum, weighted by a softmax of `[..., experts]` logits."""
-    # A softmax over a short last axis is several times slower than over a leading one.
-    gates = logits.movedim(-1, 0).softmax(0).unsqueeze(-1).unbind(0)
-    mixed = gates[0] * experts[0]
-    for gate, expert in zip(gates[1:], experts[1:], strict=True):
-        mixed = torch.addcmul(mixed, gate, expert)
+def _experts_and_gate(rows: Tensor, sizes: list[int]) -> tuple[list[Tensor], Tensor]:
+    *experts, gate = rows.split(sizes, dim=-2)
+    return [expert.relu() for expert in experts], gate
+
+
+def _mix(gate: Tensor, experts: list[Tensor]) -> Tensor:
+    """The sum of the experts, weighted by a softmax of `[..., experts, B]` logits."""
+    shares = gate.softmax(-2).split(1, dim=-2)
+    mixed = shares[0] * experts[0]
+    for share, expert in zip(shares[1:], experts[1:], strict=True):
+        mixed = torch.addcmul(mixed, share, expert)
     return mixed

@@ -23,11 +23,11 @@ class ESMM(nn.Module):
         """`[..., T] -> [..., T]`, each given the impression."""
         return logsigmoid(logits) @ self.chain
 
-    def losses(self, logits: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        """`[B, T]` cross-entropies, as `-positive * log(p) - negative * log(1 - p)`."""
+    def losses(self, logits: Tensor, labels: Tensor, in_time: Tensor) -> Tensor:
+        """`[B, T]` cross-entropies of `in_time * p`, the chance of a label within the wait."""
         log_p = self.log_probability(logits)
         # 1 - p is the sum of the chances of stopping at each task of the chain. Unlike a
         # subtraction, that keeps its gradient where p rounds to 1.
-        log_stop = log_p - logits
-        log_not = (log_stop[:, :, None] + self.chain.log()).logsumexp(1)
-        return -(positive * log_p + negative * log_not)
+        log_never = ((log_p - logits)[:, :, None] + self.chain.log()).logsumexp(1)
+        log_not_yet = torch.logaddexp(log_never, log_p + (1 - in_time).log())
+        return -torch.where(labels, log_p + in_time.log(), log_not_yet)

@@ -57,8 +57,9 @@ class PreferenceNetwork(nn.Module):
         query, key, value = self.query_key_value(u).chunk(3, dim=2)
         attention = (key @ query.transpose(1, 2) * u.shape[2] ** -0.5).softmax(1)
         u = u + attention.transpose(1, 2) @ value
-        selected = u * self.select(u.flatten(0, 1)).unflatten(1, u.shape[:2]).softmax(2)
-        return self.towers(selected.flatten(2))
+        u = u.permute(2, 1, 0).contiguous()
+        selected = u * self.select(u.flatten(1)).unflatten(2, u.shape[1:]).softmax(2)
+        return self.towers(selected.flatten(1, 2))
 
 
 class BetaSmoothing(Stateful):
