@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+
+import nearline
+from nearline.config import from_plain
+from stream.duration import DAY, HOUR, MINUTE
+from tests.trainers import worlds
+from tests.trainers.steps import resume
+from trainers.delays import Delays, LateLoss, can_come_late
+from trainers.outcomes import CORRECTION, KIND, KNOWN, LABELS, REVISIT, SAMPLE, make_outcomes
+
+CHAIN = from_plain(
+    {
+        "tasks": {
+            "click": {"window": "10m"},
+            "cart": {"window": "1d", "after": "click"},
+            "purchase": {"window": "3d", "after": "cart"},
+        }
+    }
+).feature_settings
+SHOP = from_plain({}).feature_settings
+
+
+def test_a_label_can_come_late_once_the_ancestors_that_the_wait_settles_are_set():
+    late = can_come_late(np.array([0b000, 0b001, 0b011, 0b111]), CHAIN)
+    assert late.tolist() == [[False] * 3] + [[False, True, True]] * 3
+
+
+def test_the_late_loss_is_poisson_on_the_probability_given_the_settled_ancestors():
+    logits, labels, expected = torch.randn(50, 3), torch.rand(50, 3) < 0.5, torch.rand(50, 3)
+    click, cart, purchase = logits.sigmoid().numpy().T
+    p = np.column_stack([click, cart, cart * purchase])
+    plain = expected.numpy() * p - labels.numpy() * np.log(p)
+    np.testing.assert_allclose(LateLoss(CHAIN)(logits, labels, expected), plain, rtol=1e-5)
+
+
+def outcomes(kind, known, labels):
+    return make_outcomes(known, kind, np.arange(len(known)), np.full(len(known), labels))
+
+
+def having_seen(in_time, late):
+    delays, zeros = Delays(SHOP, seed=0), np.zeros(in_time, np.int64)
+    delays.observe(outcomes(SAMPLE, zeros, 0b11), zeros, 0)
+    for kind in (CORRECTION, REVISIT):
+        delays.observe(outcomes(kind, late + SHOP.lateness, 0b10), 0 * late, 0)
+    return delays
+
+
+def test_the_share_in_time_is_that_of_the_labels_seen():
+    shares = having_seen(1000, np.full(3000, HOUR)).in_time()
+    np.testing.assert_allclose(shares, [1, 0.25], atol=1e-3)
+
+
+@pytest.mark.parametrize("mean", [10 * MINUTE, 6 * HOUR])
+def test_revisits_come_after_the_delays_that_corrections_have_had(mean):
+    late = SHOP.wait + 1 + np.random.default_rng(0).exponential(mean, 20_000).astype(np.int64)
+    at = np.full(20_000, 5 * DAY)
+    revisits = having_seen(100, late).revisits(outcomes(SAMPLE, at, 0b01), at)
+    assert (revisits[:, [KIND, LABELS]] == [REVISIT, 0b10]).all()
+    drawn, levels = revisits[:, KNOWN] - at - SHOP.lateness, [0.1, 0.5, 0.9]
+    assert SHOP.wait <= drawn.min() <= drawn.max() <= SHOP.hold
+    np.testing.assert_allclose(np.quantile(drawn, levels), np.quantile(late, levels), rtol=0.06)
+
+
+def test_resumed_delays_draw_the_same_revisits(tmp_path):
+    first, at = having_seen(10, np.arange(1, 50) * HOUR), np.zeros(100, np.int64)
+    samples = outcomes(SAMPLE, at, 0b01)
+    earlier = first.revisits(samples, at)
+    resumed = resume(Delays(SHOP, seed=1), first, tmp_path).revisits(samples, at)
+    np.testing.assert_array_equal(resumed, first.revisits(samples, at))
+    assert not np.array_equal(resumed, earlier)
+
+
+@pytest.mark.parametrize("mean_delay", [12 * worlds.HOUR, worlds.HOUR // 2], ids=["12h", "30m"])
+def test_the_purchase_rate_is_unbiased_when_most_purchases_come_late(tmp_path, mean_delay):
+    log = tmp_path / "log.parquet"
+    truth = worlds.late_purchases(log, size=60_000, days=20, mean_delay=mean_delay)[40_000:]
+    run = nearline.replay(log, tmp_path / "run", {"shards": 1, "trainer": {"device": "cpu"}}).run
+    query = "SELECT p_purchase FROM predictions ORDER BY impression_id::INT OFFSET 40000"
+    p, good = run.sql(query)["p_purchase"].to_numpy(), truth > truth.mean()
+    assert p.mean() == pytest.approx(truth.mean(), rel=0.05)
+    assert p[good].mean() / p[~good].mean() == pytest.approx(3, rel=0.2)
