@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from features.keyed import NO_ROW, KeyedRows
 from stream.duration import SECOND
-from stream.kernel import AHEAD, kernel, prefetch
+from stream.kernel import AHEAD, in_place_kernel, prefetch, unsigned
 from stream.state import Stateful
 
 # What a step of a timeline does: `READ`, or add 1 to each count whose bit is set. Bit 0 counts
@@ -30,20 +31,22 @@ class DecayedCounts(Stateful):
         half_lives: Sequence[int],
         expiry: int,
         table: Callable[..., KeyedRows] = KeyedRows,
+        dtype: DTypeLike = np.float64,
     ) -> None:
         self._rates = -1 / np.array(half_lives, np.float64)
         self._expiry = expiry
-        self.table = table(counts=(np.float64, len(half_lives), 1 + tasks))
+        self.table = table(counts=(dtype, len(half_lives), 1 + tasks))
 
     def run(
-        self, at: np.ndarray, keys: np.ndarray, marks: np.ndarray
+        self, at: np.ndarray, keys: np.ndarray, marks: np.ndarray, steps: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Go through a timeline whose steps each have a row of `keys`.
+        """Go through a timeline whose steps each have a row of `keys`, or the one `steps` names.
 
         For each read and key, returns the counts `[half-life, 1 + task]`, and the seconds since
         the key's last event, or NaN.
         """
         rows = self.table.rows(keys)
+        rows = rows if steps is None else rows.take(steps, axis=0)
         counts = self.table["counts"]
         shape = (int(np.count_nonzero(marks == READ)), keys.shape[1])
         read, idle = np.zeros(shape + counts.shape[1:], np.float32), np.empty(shape, np.float32)
@@ -51,7 +54,7 @@ class DecayedCounts(Stateful):
         return read, idle
 
 
-@kernel
+@in_place_kernel
 def _run(
     at: np.ndarray,
     rows: np.ndarray,
@@ -63,25 +66,30 @@ def _run(
     read: np.ndarray,
     idle: np.ndarray,
 ) -> None:
-    out = 0
+    horizons, width, out = unsigned(len(rates)), unsigned(counts.shape[2]), unsigned(0)
     for i in range(len(at)):
-        ahead = min(i + AHEAD, len(at) - 1)
         for key in range(rows.shape[1]):
-            prefetch(seen, rows[ahead, key])
-            prefetch(counts, rows[ahead, key])
-            row = rows[i, key]
-            live = row != NO_ROW and at[i] - seen[row] <= expiry
+            ahead = rows[min(i + AHEAD, len(at) - 1), key]
+            prefetch(seen, ahead)
+            prefetch(counts, ahead)
+            row, mark = unsigned(rows[i, key]), marks[i]
+            live = rows[i, key] != NO_ROW and at[i] - seen[row] <= expiry
             gap = at[i] - seen[row] if live else 0
-            if marks[i] == READ:
+            if mark == READ:
                 idle[out, key] = gap / SECOND if live else np.nan
-                for h in range(len(rates) if live else 0):
+                for h in range(horizons if live else unsigned(0)):
                     kept = np.exp2(gap * rates[h])
-                    for c in range(counts.shape[2]):
+                    for c in range(width):
                         read[out, key, h, c] = counts[row, h, c] * kept
-            elif row != NO_ROW and marks[i]:
+            elif rows[i, key] != NO_ROW and mark:
                 seen[row] = at[i]
-                for h in range(len(rates)):
-                    kept = np.exp2(gap * rates[h]) if gap else 1.0 * live
-                    for c in range(counts.shape[2]):
-                        counts[row, h, c] = counts[row, h, c] * kept + (marks[i] >> c & 1)
-        out += marks[i] == READ
+                for h in range(horizons):
+                    if gap or not live:
+                        kept = np.exp2(gap * rates[h]) if live else 0.0
+                        for c in range(width):
+                            counts[row, h, c] *= kept
+                    bits, c = mark, 0
+                    while bits:
+                        counts[row, h, c] += bits & 1
+                        bits, c = bits >> 1, c + 1
+        out += unsigned(marks[i] == READ)

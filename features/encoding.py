@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from stream.columns import column
+from stream.columns import column, filled
 from stream.duration import NEVER
 from stream.events import IMPRESSION, EventLayout, field_column
 from stream.hashing import NO_KEY, hash_text, mix
@@ -31,7 +31,7 @@ _NAN_BITS = np.float64(np.nan).view(np.int64)
 
 def number_code(numbers: pa.Array) -> np.ndarray:
     """Floats as integers in which, as with keys, a missing value is 0."""
-    return numbers.fill_null(np.nan).to_numpy().view(np.int64) ^ _NAN_BITS
+    return filled(numbers, np.nan).view(np.int64) ^ _NAN_BITS
 
 
 def number_of(codes: np.ndarray) -> np.ndarray:
@@ -49,9 +49,9 @@ def encode(events: pa.RecordBatch, layout: EventLayout) -> tuple[np.ndarray, np.
             column(events, "kind"),
             *(hash_text(events[name]) for name in ("user_id", "item_id", "impression_id")),
             hash_text(events["event_id"]),
-            events["impression_ts"].fill_null(NEVER).to_numpy(),
+            filled(events["impression_ts"], NEVER),
             value,
-            events["position"].fill_null(-1).to_numpy(),
+            filled(events["position"], -1),
             number_code(events["propensity"]),
             hash_text(events["release"]),
             hash_text(events["variant"]),

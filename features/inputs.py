@@ -8,7 +8,7 @@ from features.keyed import Column
 from features.settings import FeatureSettings
 from features.stages import STAGES, pseudo_labels
 from features.users import ACTIVE_PERIODS, ACTIVITY, IMPRESSIONS
-from stream.columns import column
+from stream.columns import column, filled
 from stream.duration import SECOND
 from stream.kernel import inline, kernel
 
@@ -85,7 +85,7 @@ class InputBuilder:
             "base_rate": np.clip(base_rate, 1e-6, 1 - 1e-3),
             "pseudo_label": pseudo_labels(window),
             "stage": stage,
-            "position": exposures["position"].fill_null(-1).to_numpy(),
+            "position": filled(exposures["position"], -1),
         }
 
 

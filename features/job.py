@@ -13,10 +13,10 @@ from features.join import LabelJoin
 from features.settings import FeatureSettings
 from features.timeline import interleave
 from features.users import UserState
-from stream.columns import BatchQueue, column, concatenate, to_batch
+from stream.columns import BatchQueue, column, concatenate, take, to_batch
 from stream.duration import NEVER
 from stream.events import IMPRESSION, Fields, field_column
-from stream.hashing import NO_KEY, mix, mix_known
+from stream.hashing import mix_known
 from stream.kernel import kernel
 from stream.state import Stateful
 
@@ -48,7 +48,10 @@ class FeatureJob(Stateful):
         self._unseen = np.zeros((0, FIELDS + len(fields.categorical + fields.numeric)), np.int64)
         self._attributes = Attributes(fields)
         self._join = LabelJoin(settings)
-        self._counts = DecayedCounts(tasks, settings.features.half_lives, settings.expiry)
+        # The largest table of all, and one user's counts are small enough for single precision.
+        self._counts = DecayedCounts(
+            tasks, settings.features.half_lives, settings.expiry, dtype=np.float32
+        )
         self._users = UserState(settings)
         self._no_events = self._stamped(pa.RecordBatch.from_pylist([], settings.layout.schema))
         self._no_summary = self._users.summary(0, 0)
@@ -102,13 +105,15 @@ class FeatureJob(Stateful):
         self._attributes.fill(rows, events, source)
         fresh = self._join.first_of_kind(rows)
         self._count(rows[~fresh & (rows[:, KIND] >= IMPRESSION), KIND], _REPEAT)
-        rows, source = rows.compress(fresh, axis=0), source[fresh]
+        waiting = len(self._unseen)
+        unseen = np.empty((waiting + np.count_nonzero(fresh), rows.shape[1]), np.int64)
+        unseen[:waiting] = self._unseen
+        rows, source = rows.take(np.flatnonzero(fresh), 0, unseen[waiting:], "clip"), source[fresh]
         self._users.meet(rows, events["user_id"], source)
         is_shown = rows[:, KIND] == IMPRESSION
         shown = rows.compress(is_shown, axis=0)
 
         # 2. Join the events whose lateness has passed.
-        unseen = np.concatenate([self._unseen, rows])
         known = unseen[:, AT] + self._settings.lateness
         count = np.searchsorted(known, clock, "right")
         due, self._unseen = unseen[:count], unseen[count:].copy()
@@ -118,11 +123,15 @@ class FeatureJob(Stateful):
         self._count(due[:, KIND][~organic], _USED)
 
         # 3. Read the state for each impression, between the writes of those events.
+        reads = waiting + np.flatnonzero(is_shown)
         order = interleave(shown[:, AT].copy(), known[:count])
+        steps = np.concatenate([reads, np.arange(count)])[order]
         fields = self._settings.layout.fields
-        steps, marks, keys = _timeline(order, shown, due, len(fields.user), len(fields.categorical))
-        counts, idle = self._counts.run(steps[:, AT].copy(), keys, marks)
-        features = {"counts": counts, "idle": idle} | self._users.run(steps, marks == READ)
+        marks, keys = _counted(unseen, len(fields.user), len(fields.categorical))
+        marks = np.where(order < len(reads), READ, marks[steps])
+        at = known[steps] - self._settings.lateness
+        counts, idle = self._counts.run(at, keys, marks, steps)
+        features = {"counts": counts, "idle": idle} | self._users.run(unseen, steps, marks == READ)
         self.clock = clock
         return to_batch(self._describe(shown, events, source[is_shown]) | features), corrections
 
@@ -132,7 +141,7 @@ class FeatureJob(Stateful):
         fields = self._settings.layout.fields
         numeric = FIELDS + len(fields.categorical)
         names = [field_column(name) for name in fields.categorical]
-        own = events.select([*DESCRIPTION, *names]).take(source)
+        own = take(events.select([*DESCRIPTION, *names]), source)
         return {
             "at": shown[:, AT].copy(),
             "ts": shown[:, TS].copy(),
@@ -156,27 +165,16 @@ class FeatureJob(Stateful):
 
 
 @kernel
-def _timeline(
-    order: np.ndarray, reads: np.ndarray, writes: np.ndarray, user_fields: int, fields: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The events in `order`, what each does to the counters, and its keys of `counter_names`."""
-    steps = np.empty((len(order), FIELDS), np.int64)
-    marks = np.empty(len(order), np.int64)
-    keys = np.empty((len(order), 2 + fields - user_fields), np.int64)
-    for i, index in enumerate(order):
-        is_read, written = index < len(reads), index - len(reads)
-        for c in range(FIELDS):
-            steps[i, c] = reads[index, c] if is_read else writes[written, c]
-        if is_read:
-            marks[i] = READ
-        elif steps[i, KIND] == IMPRESSION:
-            marks[i] = IMPRESSION_BIT
-        else:
-            marks[i] = 0 if steps[i, SHOWN] == NEVER else 2 << steps[i, KIND]
-        user = steps[i, USER] if marks[i] else NO_KEY
-        keys[i, 0], keys[i, 1] = user, mix_known(user, steps[i, ITEM])
-        for k in range(2, keys.shape[1]):
-            c = FIELDS + user_fields + k - 2
-            value = reads[index, c] if is_read else writes[written, c]
-            keys[i, k] = mix_known(user, mix(k, value) if value != NO_KEY else NO_KEY)
-    return steps, marks, keys
+def _counted(events: np.ndarray, user_fields: int, fields: int) -> tuple[np.ndarray, np.ndarray]:
+    """What each event adds to the counters, and its keys in the order of `counter_names`."""
+    marks = np.zeros(len(events), np.int64)
+    keys = np.zeros((len(events), 2 + fields - user_fields), np.int64)
+    for i in range(len(events)):
+        if events[i, KIND] == IMPRESSION or events[i, SHOWN] != NEVER:
+            marks[i] = IMPRESSION_BIT << (events[i, KIND] - IMPRESSION)
+            user = events[i, USER]
+            keys[i, 0], keys[i, 1] = user, mix_known(user, events[i, ITEM])
+            for k in range(2, keys.shape[1]):
+                value = events[i, FIELDS + user_fields + k - 2]
+                keys[i, k] = mix_known(user, mix_known(k, value))
+    return marks, keys

@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 
 from stream.duration import NEVER
 from stream.hashing import NO_KEY
-from stream.kernel import AHEAD, kernel, prefetch
+from stream.kernel import AHEAD, inline, kernel, prefetch
 from stream.state import State, Stateful
 
 NO_ROW = -1
@@ -14,6 +14,7 @@ NO_ROW = -1
 Column = tuple[DTypeLike, *tuple[int, ...]]
 
 _LOAD = 0.7  # the greatest share of slots in use
+_ROW_BITS = 2**32 - 1
 _LIVE = 0.6  # rows are moved up only once less than this share of them is live
 
 
@@ -24,12 +25,14 @@ class KeyedRows(Stateful):
     goes by. Row numbers and column views hold until the next call that adds or drops rows.
     """
 
+    _slots: np.ndarray
+
     def __init__(self, **columns: Column) -> None:
         shapes = {"key": (np.int64,), "seen": (np.int64,)} | columns
         self._columns = {name: np.zeros((0, *s[1:]), s[0]) for name, s in shapes.items()}
         self._size = 0
         self._swept = NEVER
-        self._index(0)
+        self._index()
 
     def __len__(self) -> int:
         return self._size
@@ -49,9 +52,8 @@ class KeyedRows(Stateful):
         """Drop the rows where `wanted` is false."""
         rows = np.flatnonzero(wanted)
         if len(rows) < self._size:
-            self._columns = {name: self[name].take(rows, axis=0) for name in self._columns}
-            self._size = len(rows)
-            self._index(self._size)
+            self._move(rows)
+            self._index()
 
     def expire(self, now: int, lifetime: int) -> None:
         """Now and then, free the rows that were not seen within `lifetime`.
@@ -71,31 +73,33 @@ class KeyedRows(Stateful):
     def load_state_dict(self, state: State) -> None:
         self._columns = {name: np.require(state[name], requirements="W") for name in self._columns}
         self._size = len(state["key"])
-        self._index(self._size)
+        self._index()
 
     def _look_up(self, keys: np.ndarray, add: bool) -> np.ndarray:
         flat = np.require(keys, np.int64, ["C", "W"]).reshape(-1)
         rows = np.empty(len(flat), np.int64)
         done = 0
         while True:
-            before, stored = self._size, self._columns["key"]
-            done, self._size = _probe(self._slots, stored, before, flat, rows, done, add)
+            before, room = self._size, self._columns["key"][: int(_LOAD * len(self._slots))]
+            done, self._size = _probe(self._slots, room, before, flat, rows, done, add)
             self._columns["seen"][before : self._size] = NEVER
             if done == len(flat):
                 return rows.reshape(keys.shape)
-            self._grow()
+            if self._size == len(self._columns["key"]):
+                self._move(np.arange(self._size))
+            else:
+                self._slots = _doubled(self._slots)
 
-    def _grow(self) -> None:
-        capacity = max(2 * self._size, 1024)
+    def _move(self, rows: np.ndarray) -> None:
+        """Copy these rows to new columns. Untouched zeros take no memory, so room is cheap."""
+        self._size = len(rows)
+        capacity = self._size + max(self._size, min(3 * self._size, 2**22), 1024)
         for name, old in self._columns.items():
-            # Untouched zeros cost no memory, so room to grow is free until it is used.
-            self._columns[name] = np.zeros((capacity, *old.shape[1:]), old.dtype)
-            self._columns[name][: self._size] = old[: self._size]
-        if capacity > _LOAD * len(self._slots):
-            self._index(capacity)
+            new = self._columns[name] = np.zeros((capacity, *old.shape[1:]), old.dtype)
+            old.take(rows, axis=0, out=new[: self._size], mode="clip")
 
-    def _index(self, capacity: int) -> None:
-        self._slots = np.zeros((1 << int(capacity / _LOAD).bit_length(), 2), np.int64)
+    def _index(self) -> None:
+        self._slots = np.zeros(1 << max(2 * self._size, 1024).bit_length(), np.int64)
         keys = self["key"]
         _probe(self._slots, keys, 0, keys, np.empty(len(keys), np.int64), 0, True)
 
@@ -110,25 +114,48 @@ def _probe(
     start: int,
     add: bool,
 ) -> tuple[int, int]:
-    """Linear probing over (key, row) slots. Stops early when `stored` is full."""
-    mask = len(slots) - 1
+    """Linear probing. A slot has the upper half of a key, and its row plus 1 in the lower half.
+
+    Stops early when `stored` is full. Returns how many keys are done, and the new size.
+    """
+    mask, last = len(slots) - 1, len(keys) - 1
     for i in range(start, len(keys)):
-        prefetch(slots, keys[min(i + 2 * AHEAD, len(keys) - 1)] & mask)
+        prefetch(slots, _home(keys[min(i + 3 * AHEAD, last)], slots))
+        soon = keys[min(i + AHEAD, last)]
+        likely = slots[_home(soon, slots)]
+        prefetch(stored, (likely & _ROW_BITS) - 1 if (likely ^ soon) >> 32 == 0 else 0)
         key = keys[i]
-        slot = key & mask
-        while slots[slot, 0] != key and slots[slot, 0] != NO_KEY:
+        slot = _home(key, slots)
+        while slots[slot] and (
+            (slots[slot] ^ key) >> 32 or stored[(slots[slot] & _ROW_BITS) - 1] != key
+        ):
             slot = (slot + 1) & mask
-        if slots[slot, 0] != NO_KEY:
-            rows[i] = slots[slot, 1]
-        elif key == NO_KEY or not add:
-            rows[i] = NO_ROW
-        elif size == len(stored):
-            return i, size
-        else:
-            slots[slot, 0] = stored[size] = key
-            slots[slot, 1] = rows[i] = size
+        if not slots[slot] and add and key != NO_KEY:
+            if size == len(stored):
+                return i, size
+            stored[size] = key
             size += 1
+            slots[slot] = key & ~_ROW_BITS | size
+        rows[i] = (slots[slot] & _ROW_BITS) - 1
     return len(keys), size
+
+
+@inline
+def _home(key: int, slots: np.ndarray) -> int:
+    """A key's first slot. It follows from the upper half alone, so it follows from a slot too."""
+    return (key >> 32 & _ROW_BITS) * len(slots) >> 32
+
+
+@kernel
+def _doubled(slots: np.ndarray) -> np.ndarray:
+    """Slots are nearly in the order of their homes, so this reads and writes memory in order."""
+    doubled = np.zeros(2 * len(slots), np.int64)
+    for entry in slots:
+        slot = _home(entry, doubled)
+        while entry and doubled[slot]:
+            slot = (slot + 1) & (len(doubled) - 1)
+        doubled[slot] |= entry
+    return doubled
 
 
 class NamedRows(KeyedRows):

@@ -9,7 +9,7 @@ from features.settings import FeatureSettings
 from stream.columns import to_batch
 from stream.duration import DAY, NEVER, SECOND
 from stream.events import IMPRESSION
-from stream.kernel import AHEAD, inline, kernel, prefetch
+from stream.kernel import AHEAD, in_place_kernel, inline, prefetch
 from stream.state import Stateful
 
 # The columns of `window`: periods with any event, impressions, then each task's labels.
@@ -57,8 +57,10 @@ class UserState(Stateful):
         known = users != NO_ROW
         self._table["seen"][users[known]] = rows[known, AT]
 
-    def run(self, steps: np.ndarray, is_read: np.ndarray) -> dict[str, np.ndarray]:
-        """Go through a timeline of encoded events, and return the features of each read."""
+    def run(
+        self, events: np.ndarray, steps: np.ndarray, is_read: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Go through a timeline of rows of `events`, and return the features of each read."""
         table, count = self._table, int(np.count_nonzero(is_read))
         length = table["history"].shape[1]
         out: dict[str, np.ndarray] = {
@@ -68,9 +70,10 @@ class UserState(Stateful):
             "history_age": np.zeros((count, length), np.float32),
         }
         _run(
+            events,
             steps,
             is_read,
-            table.find(steps[:, USER]),
+            table.find(events[:, USER]),
             (table["facts"], table["history"], table["buckets"], table["window"]),
             (self._period, self._settings.expiry),
             bool(self._settings.features.history_of_impressions),
@@ -100,8 +103,9 @@ class UserState(Stateful):
         self._table.expire(clock, self._settings.expiry + self._settings.lateness)
 
 
-@kernel
+@in_place_kernel
 def _run(
+    events: np.ndarray,
     steps: np.ndarray,
     is_read: np.ndarray,
     users: np.ndarray,
@@ -114,13 +118,13 @@ def _run(
     out_activity, out_window, out_history, out_age = out
     period, expiry = times
     read = -1
-    for i in range(len(steps)):
-        ahead = users[min(i + AHEAD, len(steps) - 1)]
+    for i, event in enumerate(steps):
+        ahead = users[steps[min(i + AHEAD, len(steps) - 1)]]
         prefetch(facts, ahead)
         prefetch(history, ahead)
         prefetch(buckets, ahead)
         prefetch(window, ahead)
-        user, at = users[i], steps[i, AT]
+        user, at = users[event], events[event, AT]
         read += is_read[i]
         if user == NO_ROW:
             continue
@@ -131,9 +135,9 @@ def _run(
                 facts[user, _DAYS], facts[user, _FIRST], facts[user, _REMEMBERED] = 0, at, 0
             facts[user, _DAYS] += at // DAY != last // DAY
             facts[user, _LAST] = at
-            _count(steps, i, buckets, window, user, last // period, period)
-            if steps[i, KIND] != IMPRESSION or history_of_impressions:
-                _remember(facts, history, user, steps[i, ITEM], at)
+            _count(events, event, buckets, window, user, last // period, period)
+            if events[event, KIND] != IMPRESSION or history_of_impressions:
+                _remember(facts, history, user, events[event, ITEM], at)
         elif live:
             out_activity[read, RECENCY] = (at - last) / SECOND
             out_activity[read, TENURE] = (at - facts[user, _FIRST]) / SECOND
@@ -158,7 +162,7 @@ def _remember(facts: np.ndarray, history: np.ndarray, user: int, item: int, at: 
 
 @inline
 def _count(
-    steps: np.ndarray,
+    events: np.ndarray,
     i: int,
     buckets: np.ndarray,
     window: np.ndarray,
@@ -166,7 +170,7 @@ def _count(
     last: int,
     period: int,
 ) -> None:
-    size, now = buckets.shape[1], steps[i, AT] // period
+    size, now = buckets.shape[1], events[i, AT] // period
     if now > last:
         for passed in range(max(last + 1, now - size + 1), now + 1):
             for c in range(buckets.shape[2]):
@@ -174,10 +178,10 @@ def _count(
                 buckets[user, passed % size, c] = 0
         buckets[user, now % size, ACTIVE_PERIODS] = 1
         window[user, ACTIVE_PERIODS] += 1
-    if steps[i, KIND] == IMPRESSION:
+    if events[i, KIND] == IMPRESSION:
         bucket, counted = now, IMPRESSIONS
     else:
-        bucket, counted = min(steps[i, SHOWN] // period, now), LABELS + steps[i, KIND]
+        bucket, counted = min(events[i, SHOWN] // period, now), LABELS + events[i, KIND]
     if bucket > now - size:
         buckets[user, bucket % size, counted] += 1
         window[user, counted] += 1
@@ -201,7 +205,7 @@ def _window_at(
             out[row, c] -= buckets[user, passed % buckets.shape[1], c]
 
 
-@kernel
+@in_place_kernel
 def _summarise(
     users: np.ndarray,
     facts: np.ndarray,

@@ -33,9 +33,26 @@ def column(batch: pa.RecordBatch, name: str) -> np.ndarray:
     return array.to_numpy().reshape(shape)
 
 
+def filled(numbers: pa.Array, missing: float) -> np.ndarray:
+    """The numbers, with `missing` for each null."""
+    if numbers.null_count == len(numbers):
+        return np.full(len(numbers), missing, numbers.type.to_pandas_dtype())
+    return numbers.fill_null(missing).to_numpy()
+
+
 def concatenate(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    filled = [batch for batch in batches if batch.num_rows] or batches[:1]
-    return filled[0] if len(filled) == 1 else pa.concat_batches(filled)
+    parts = [batch for batch in batches if batch.num_rows] or batches[:1]
+    return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+
+
+def take(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
+    """As `batch.take`, for at most as many rows, with no work for the columns that are all null."""
+    indices = pa.array(rows)
+    columns = [
+        each.slice(0, len(rows)) if each.null_count == len(each) else each.take(indices)
+        for each in batch.columns
+    ]
+    return pa.record_batch(columns, schema=batch.schema)
 
 
 def count_through(batch: pa.RecordBatch, name: str, limit: int) -> int:
@@ -83,5 +100,7 @@ class BatchQueue(Stateful):
         return {"rows": self._schema and pa.Table.from_batches(self._batches, self._schema)}
 
     def load_state_dict(self, state: State) -> None:
-        if state["rows"] is not None:
-            self._schema, self._batches = state["rows"].schema, state["rows"].to_batches()
+        rows = state["rows"]
+        self._schema, self._batches = (
+            (None, []) if rows is None else (rows.schema, rows.to_batches())
+        )

@@ -6,7 +6,7 @@ A key is a 64-bit FNV-1a of the UTF-8 text, finished with SplitMix64's mixer. Ke
 import numpy as np
 import pyarrow as pa
 
-from stream.kernel import inline, kernel
+from stream.kernel import inline, kernel, unsigned
 
 NO_KEY = 0
 
@@ -36,7 +36,7 @@ def _hash_text(offsets: np.ndarray, data: np.ndarray, keys: np.ndarray) -> None:
     for i in range(len(keys)):
         state = np.uint64(0xCBF29CE484222325)
         for j in range(offsets[i], offsets[i + 1]):
-            state = (state ^ np.uint64(data[np.uint64(j)])) * np.uint64(0x100000001B3)
+            state = (state ^ np.uint64(data[unsigned(j)])) * np.uint64(0x100000001B3)
         keys[i] = _finish(state)
 
 

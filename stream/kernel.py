@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
@@ -13,14 +14,22 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # How many rows ahead a kernel asks for memory: enough to hide a cache miss behind the work.
 AHEAD = 12
 
+# An unsigned index spares Numba's check for one that counts from the end.
+unsigned: Any = np.uint64
+
 
 def kernel(function: Function) -> Function:
     """Compile on first use and keep the machine code on disk."""
     return njit(cache=True, nogil=True, error_model="numpy")(function)
 
 
+def in_place_kernel(function: Function) -> Function:
+    """A kernel that makes no arrays. It counts no references, which can be half a loop's time."""
+    return njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+
+
 def inline(function: Function) -> Function:
-    """A part of a kernel. Inlining spares the reference counting of its array arguments."""
+    """A part of a kernel, compiled into it."""
     return njit(inline="always", error_model="numpy")(function)
 
 

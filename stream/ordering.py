@@ -2,14 +2,18 @@
 
 import numpy as np
 
-from stream.kernel import inline, kernel
+from stream.kernel import in_place_kernel, inline
 
 
-@kernel
 def stable_order(rows: np.ndarray, width: int) -> np.ndarray:
     """The permutation that sorts a matrix by its first `width` columns: a bottom-up merge sort."""
     order = np.arange(len(rows))
-    spare = np.empty_like(order)
+    _sort(rows, width, order, np.empty_like(order))
+    return order
+
+
+@in_place_kernel
+def _sort(rows: np.ndarray, width: int, order: np.ndarray, spare: np.ndarray) -> None:
     run = 1
     while run < len(rows):
         for middle in range(run, len(rows), 2 * run):
@@ -29,7 +33,6 @@ def stable_order(rows: np.ndarray, width: int) -> np.ndarray:
                     order[place] = spare[moving]
                 place += 1
         run *= 2
-    return order
 
 
 @inline

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from stream.columns import column
+from stream.columns import column, take
 from stream.events import ITEM_UPDATE
 from stream.hashing import NO_KEY, hash_text
 
@@ -18,7 +18,7 @@ def route(events: pa.RecordBatch, shards: int) -> list[pa.RecordBatch]:
     keys = hash_text(events["user_id"])
     if events["user_id"].null_count:
         keys = np.where(keys == NO_KEY, hash_text(events["item_id"]), keys)
-    # The high bits, since tables place a key by its low ones.
-    shard = ((keys.view(np.uint64) >> 32) * shards) >> 32
+    # The low bits, since tables place a key by its high ones.
+    shard = (keys & 0xFFFFFFFF) * shards >> 32
     everywhere = column(events, "kind") == ITEM_UPDATE
-    return [events.take(np.flatnonzero((shard == each) | everywhere)) for each in range(shards)]
+    return [take(events, np.flatnonzero((shard == each) | everywhere)) for each in range(shards)]

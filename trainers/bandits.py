@@ -12,7 +12,7 @@ from features.keyed import NO_ROW, NamedRows
 from features.settings import FeatureSettings
 from features.stages import NEW, STAGES
 from stream.events import field_column
-from stream.hashing import NO_KEY, pair_keys
+from stream.hashing import NO_KEY, mix, pair_keys
 from stream.state import Stateful
 from trainers.settings import BanditSettings
 
@@ -58,7 +58,7 @@ class Posteriors(Stateful):
         """
         marks = is_sample * IMPRESSION_BIT + 2 * (labels >> self._reward & 1)
         outcomes, count = (known, marks, np.flatnonzero(is_sample)), samples.num_rows
-        nameless, everyone = pa.nulls(count, pa.string()), np.ones(len(known), np.int64)
+        nameless, everyone = pa.nulls(count, pa.string()), np.full(len(known), mix(0, 1))
         user, item = held["keys"][:, 0], held["keys"][:, 1]
         user_until, item_until = held["new_until"].T
         self._population.update(outcomes, everyone, nameless, nameless)

@@ -60,9 +60,9 @@ class EmbeddingTable(Stateful):
         return Gathered(rows, self._weights[rows], self._on_device(inverse.reshape(keys.shape)))
 
     @torch.no_grad()
-    def update(self, gathered: "Gathered") -> None:
+    def update(self, gathered: "Gathered", gradient: Tensor) -> None:
         """Row-wise Adagrad on the gathered rows alone."""
-        rows, gradient = gathered.rows, gathered.gradient
+        rows = gathered.rows
         squares = self._squares[rows] * _SQUARES_KEPT + gradient.square().mean(1)
         self._squares[rows] = squares
         rate = self._settings.embedding_learning_rate * (squares + _FIRST_SQUARES).rsqrt()
@@ -128,11 +128,6 @@ class Gathered:
     def __init__(self, rows: Tensor, weights: Tensor, inverse: Tensor) -> None:
         self.rows, self.weights = rows, weights.requires_grad_()
         self.embeddings = weights.index_select(0, inverse.flatten()).view(*inverse.shape, -1)
-
-    @property
-    def gradient(self) -> Tensor:
-        assert self.weights.grad is not None
-        return self.weights.grad
 
 
 @kernel

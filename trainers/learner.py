@@ -10,6 +10,7 @@ from features.inputs import ACTIVITY_COLUMNS
 from features.settings import FeatureSettings
 from stream.hashing import pair_keys
 from stream.state import State, Stateful
+from trainers.adam import Adam
 from trainers.embeddings import EmbeddingTable
 from trainers.ranker import Batch, Ranker
 from trainers.settings import ModelSettings
@@ -36,7 +37,7 @@ class Step(NamedTuple):
 
 
 class Learner(Stateful):
-    saved = ("table", "learned", "set_aside", "_memory")
+    saved = ("table", "optimiser", "learned", "set_aside", "_memory")
 
     def __init__(
         self, settings: ModelSettings, features: FeatureSettings, seed: int, device: torch.device
@@ -48,14 +49,11 @@ class Learner(Stateful):
         self.table = EmbeddingTable(settings, features.expiry, device)
         self._memory = self.ranker.weighting.memory
         position, rate = self.ranker.position.steps, settings.learning_rate
-        self._optimiser = torch.optim.Adam(
-            [
-                {"params": [p for p in self.ranker.parameters() if p is not position], "lr": rate},
-                {"params": [position], "lr": rate * _POSITION_BOOST},
-            ],
-            fused=True,
-        )
-        self._parameters = list(self.ranker.parameters())
+        self._parameters = [*(p for p in self.ranker.parameters() if p is not position), position]
+        self.optimiser = [
+            Adam(self._parameters[:-1], rate),
+            Adam([position], rate * _POSITION_BOOST),
+        ]
         self.learned = self.set_aside = 0  # rows
 
     @torch.inference_mode()
@@ -81,18 +79,18 @@ class Learner(Stateful):
         weights, own_loss = ranker.weighting(self._users(inputs, batch, count), step.now)
         loss = (losses * weights).sum() + (late * self._tensor(earlier_weights)).sum() + own_loss
 
-        self._optimiser.zero_grad()
-        loss.backward()
-        gradients = [p.grad for p in self._parameters if p.grad is not None]
+        *gradients, sparse = torch.autograd.grad(loss, [*self._parameters, gathered.weights])
         norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        if not (loss + norm + gathered.gradient.square().sum()).isfinite():
+        if not (loss + norm + sparse.square().sum()).isfinite():
             self.set_aside += len(keys)
+            self.table.tidy(step.now)
             return None
 
         # By the full size, so that a step that a tick cut short counts for less.
-        torch._foreach_mul_(gradients, 1 / (norm / _MAX_GRADIENT).clamp(min=step.full_size))
-        self._optimiser.step()
-        self.table.update(gathered)
+        divisor = (norm / _MAX_GRADIENT).clamp(min=step.full_size)
+        self.optimiser[0].step(gradients[:-1], divisor)
+        self.optimiser[1].step(gradients[-1:], divisor)
+        self.table.update(gathered, sparse)
         self.table.tidy(step.now)
         ranker.scaler.observe(self._tensor(inputs["dense"][:count]))
         ranker.position.observe(position[:count])
@@ -100,17 +98,12 @@ class Learner(Stateful):
         return weights.cpu().numpy()
 
     def state_dict(self) -> State:
-        moments = self._optimiser.state_dict()["state"]
-        return super().state_dict() | {
-            "ranker": _arrays(self.ranker.state_dict()),
-            "optimiser": {str(index): _arrays(state) for index, state in moments.items()},
-        }
+        weights = {name: tensor.cpu().numpy() for name, tensor in self.ranker.state_dict().items()}
+        return super().state_dict() | {"ranker": weights}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self.ranker.load_state_dict(_tensors(state["ranker"]))
-        moments = {int(index): _tensors(arrays) for index, arrays in state["optimiser"].items()}
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+        self.ranker.load_state_dict({name: torch.tensor(a) for name, a in state["ranker"].items()})
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
@@ -141,11 +134,3 @@ def _embedding_keys(inputs: Inputs) -> np.ndarray:
     fields = np.arange(1, 1 + inputs["keys"].shape[1])
     marks = np.concatenate([fields, np.full(inputs["history"].shape[1], fields[1])])
     return pair_keys(np.concatenate([inputs["keys"], inputs["history"]], axis=1), marks)
-
-
-def _arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
-    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-
-
-def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
-    return {name: torch.tensor(array) for name, array in arrays.items()}

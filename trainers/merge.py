@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from features.feed import Feed
-from stream.columns import BatchQueue, column, concatenate
+from stream.columns import BatchQueue, column, concatenate, take
 from stream.duration import NEVER
 from stream.ordering import stable_order
 from stream.state import Stateful
@@ -52,4 +52,4 @@ class ShardMerge(Stateful):
         rows = concatenate(parts)
         # Samples go by their impression's time, to keep the exposures' order when waits are cut.
         times = column(rows, "at" if kind == "samples" else _KNOWN[kind])
-        return rows if len(parts) == 1 else rows.take(stable_order(times[:, None].copy(), 1))
+        return rows if len(parts) == 1 else take(rows, stable_order(times[:, None].copy(), 1))

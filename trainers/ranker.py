@@ -24,7 +24,7 @@ INTERESTS = {"none": None, "mean": MeanInterest}
 
 # Our own features are logarithms, where a spread this small is noise. A user's numeric field may
 # have any scale.
-_OWN_FLOOR, _NUMERIC_FLOOR = 0.05, 1e-12
+_OWN_FLOOR, _NUMERIC_FLOOR = 0.05, 1e-30
 
 
 class Batch(NamedTuple):

@@ -29,9 +29,12 @@ class RunningScaler(nn.Module):
         present = x.isfinite()
         added = present.sum(0)
         total = (self.count + added).clamp(min=1)
+        # Squares taken about zero would lose a small spread on a high level to rounding.
+        first = torch.where(present, x, 0.0).sum(0) / total
+        self.mean.copy_(torch.where(self.count > 0, self.mean, first))
         centred = torch.where(present, x - self.mean, 0.0)
         shift = centred.sum(0) / total
-        spread = (self.variance * self.count + centred.square().sum(0)) / total - shift.square()
+        change = (centred.square().sum(0) - self.variance * added) / total - shift.square()
         self.mean += shift
-        self.variance.copy_(spread.clamp(min=0))
+        self.variance.add_(change).clamp_(min=0)
         self.count.add_(added).clamp_(max=_MEMORY)

@@ -24,7 +24,7 @@ def run(options: Namespace) -> None:
     from nearline.cli.progress import progress_bar
     from nearline.cli.summary import print_summary
 
-    shop = nearline.Shop()
+    shop = nearline.Shop(users=2500, items=1200)
     simulation = nearline.simulate(options.out / "shop", shop)
     print(
         f"Simulated a shop of {shop.users:,} users over {shop.days} days: "

@@ -14,7 +14,7 @@ from stream.logs.mapping import RESERVED, InputMapping
 from trainers.checkpoints import CheckpointSettings
 from trainers.settings import BanditSettings, ModelSettings, TrainerSettings
 
-MAX_TASKS = 32
+MAX_TASKS = 30  # labels are kept as bits
 _OUR_NAMES = (*RESERVED, "serial", "stage")
 
 

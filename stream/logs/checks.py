@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import duckdb
 
 from stream.duration import NEVER, to_datetime
-from stream.errors import InputError
+from stream.errors import InputError, suggestion
 from stream.events import IMPRESSION, UNDATED, EventLayout
 from stream.logs.columns import field_keys, id_key, matches
-from stream.logs.mapping import InputMapping, suggestion
+from stream.logs.mapping import InputMapping
 from stream.logs.records import COMMA, OTHER_UNIT, TOO_NEW, TOO_OLD, missing
 from stream.logs.slates import UNEVEN
 from stream.logs.staging import StagedFile

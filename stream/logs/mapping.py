@@ -1,11 +1,9 @@
 """The `[input]` settings: how a user's files map onto the flat event record."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import Literal
 
-from stream.errors import ConfigError
+from stream.errors import ConfigError, check_known
 from stream.events import EventLayout
 
 RESERVED = (
@@ -107,29 +105,13 @@ class InputMapping:
     def check(self, layout: EventLayout) -> None:
         """Refuse names that match no task or field of the run."""
         fields = layout.fields.categorical + layout.fields.numeric
-        _known("input.columns", self.columns, RESERVED + fields)
-        _known("input.types", self.types.values(), [*layout.kinds, self.exposure])
-        _known("input.labels", self.labels, layout.tasks)
+        check_known("input.columns", self.columns, RESERVED + fields)
+        check_known("input.types", self.types.values(), [*layout.kinds, self.exposure])
+        check_known("input.labels", self.labels, layout.tasks)
         if self.slates:
-            _known("input.slates.per_item", self.slates.per_item, _PER_ITEM + fields)
+            check_known("input.slates.per_item", self.slates.per_item, _PER_ITEM + fields)
         if self.exposure != "impression" and self.exposure in layout.kinds:
             raise ConfigError(
                 f"input.exposure: {self.exposure!r} cannot be both the exposure and "
                 + ("a task" if self.exposure in layout.tasks else "an attribute update")
-            )
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A remark to append to a message about `name`; empty when nothing is close."""
-    close = get_close_matches(name, list(known), n=1)
-    return f" (did you mean {close[0]!r}?)" if close else ""
-
-
-def _known(setting: str, names: Iterable[str], known: Iterable[str]) -> None:
-    choices = list(dict.fromkeys(known))
-    for name in names:
-        if name not in choices:
-            raise ConfigError(
-                f"{setting}: unknown name {name!r}{suggestion(name, choices)}; "
-                f"the choices are {', '.join(choices)}"
             )

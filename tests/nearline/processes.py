@@ -12,7 +12,7 @@ _PATIENCE = 300
 
 # Children of one server share its imports, which take longer than a small replay does.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["nearline.replaying", "nearline.engine", "torch._dynamo"])
+_CONTEXT.set_forkserver_preload(["nearline.replaying", "nearline.engine"])
 
 
 @contextmanager

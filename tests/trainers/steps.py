@@ -69,6 +69,8 @@ def resume(fresh, saved, folder):
 
 def frozen(state, path=""):
     """A copy of a state that `==` compares to the last bit."""
+    if isinstance(state, list):
+        state = dict(enumerate(state))
     if not isinstance(state, dict):
         return {path: state.tobytes() if isinstance(state, np.ndarray) else state}
     return {

@@ -25,7 +25,7 @@ def step(table, keys, now=0, gradient=1.0, counted=None):
     gathered = table.learn(keys, keys if counted is None else np.array(counted, np.int64), now)
     most = len(table)
     (gathered.embeddings * torch.as_tensor(gradient)).sum().backward()
-    table.update(gathered)
+    table.update(gathered, gathered.weights.grad)
     table.tidy(now)
     return most
 
