@@ -14,6 +14,9 @@ NEW, WANDER, STICK, LOYAL, DORMANT = range(len(STAGES))
 # The task that plays each role, unless `[lifecycle]` names another.
 ROLES = {"click": "click", "stay": "stay", "conversion": "purchase"}
 
+# A period with this many times the active users of any before it is where the log really starts.
+_SURGE = 10
+
 
 def pseudo_labels(window: np.ndarray) -> np.ndarray:
     """The mean of each task's labels in the window: NaN where it has no impressions."""
@@ -30,7 +33,7 @@ class StageRule(Stateful):
     they freeze, since thresholds that kept following would hold the shares still and hide drift.
     """
 
-    saved = ("priors", "thresholds", "reference", "_start")
+    saved = ("priors", "thresholds", "reference", "_start", "_most_users")
 
     def __init__(self, settings: FeatureSettings) -> None:
         self._lifecycle = settings.lifecycle
@@ -55,6 +58,7 @@ class StageRule(Stateful):
         self.thresholds = np.full(3, np.inf)
         self.reference: int | None = None  # the period at which they froze
         self._start: int | None = None
+        self._most_users = 0
 
     def stages(self, window: np.ndarray, seen: np.ndarray | bool = True) -> np.ndarray:
         """The index in `STAGES` of each user. One who was never `seen` is new."""
@@ -72,6 +76,10 @@ class StageRule(Stateful):
         """Take priors and thresholds from a period's summary of all users, unless frozen."""
         self._start = int(first_seen.min()) if self._start is None else self._start
         window = window[window[:, ACTIVE_PERIODS] > 0]
+        # A few records with wrong dates would otherwise set the thresholds for good.
+        if 0 < _SURGE * self._most_users <= len(window):
+            self._start, self.reference = period, None
+        self._most_users = max(self._most_users, len(window))
         if self.reference is not None or not len(window):
             return
         totals = window.sum(axis=0, dtype=np.float64)

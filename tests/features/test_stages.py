@@ -146,6 +146,18 @@ def test_thresholds_follow_each_period_and_freeze_at_the_first_full_window(start
         assert rule.reference == (frozen * DAY if day >= frozen else None)
 
 
+@pytest.mark.parametrize("early", [3, 60])
+def test_a_stray_user_before_the_log_does_not_set_the_reference(early):
+    rule, clean = rule_for(), rule_for()
+    for day in range(-early, 0):
+        fit(rule, [user(1, 0)], day, day * DAY)
+    for day in range(10):
+        for each in (rule, clean):
+            fit(each, random_users(SHOP, day), day, day * DAY)
+    assert rule.reference == clean.reference == 6 * DAY
+    assert_array_equal([rule.priors, rule.thresholds], [clean.priors, clean.thresholds])
+
+
 def test_a_period_with_no_active_user_changes_nothing_and_is_no_reference():
     rule = fit(rule_for(), random_users(SHOP, 0))
     before = rule.thresholds.copy()
