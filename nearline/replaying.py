@@ -99,6 +99,11 @@ class _Replayer:
             manifest.limits = [earliest, int(time.time() * SECOND) + HOUR]
             manifest.unfinished = {s.digest: str(s.path) for s in sources if s.role == "log"}
         earliest, latest = manifest.limits
+        # Another table may write over what one set, so one that comes back is read again.
+        tables = [each.digest for each in sources if each.role != "log"]
+        for digest in set(manifest.tables).difference(tables):
+            del manifest.read[digest]
+        manifest.tables = tables
         sources = [replace(each, after=manifest.read.get(each.digest, NEVER)) for each in sources]
         with LogReader(
             sources, config.input, config.layout, self.scratch, earliest=earliest, latest=latest

@@ -34,6 +34,8 @@ class Manifest:
     number: int = 0
     # The input position: for each file's digest, the time up to which it has been read.
     read: dict[str, int] = field(default_factory=dict)
+    # The digests in `read` of the user and item tables that the last replay was given.
+    tables: list[str] = field(default_factory=list)
     # The replay that was under way, if any: its logs' paths by digest, and its limits on `ts`.
     unfinished: dict[str, str] = field(default_factory=dict)
     limits: list[int] = field(default_factory=list)

@@ -130,6 +130,14 @@ def test_dated_tables_are_read_as_far_as_each_part_goes(shop_records, learn, tmp
     assert rows(whole, by_day) == [(day, f"c{day}", day) for day in range(5)]
 
 
+def test_a_table_that_changes_back_is_read_again(learn, tmp_path):
+    for day, category in enumerate("aba"):
+        table = write_log(tmp_path / "items.csv", [{"item_id": "hat", "category": category}])
+        settings = config(features={"item": ["category"]}, input={"items": {"path": str(table)}})
+        run = learn([event("impression", day * DAY)], settings=settings, close=True)
+    assert rows(run, "SELECT category FROM samples ORDER BY ts") == [("a",), ("b",), ("a",)]
+
+
 def test_a_learned_file_is_skipped_under_any_name(shop_run, command, tmp_path):
     out, copy = shutil.copytree(shop_run.path, tmp_path / "run"), tmp_path / "other.jsonl.gz"
     copy.write_bytes(gzip.compress((shop_run.path.parent / "log.jsonl").read_bytes()))
