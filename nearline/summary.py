@@ -26,7 +26,7 @@ class Summary:
     # The metrics cover the last lifecycle window whose labels are all final, and what came after.
     metrics_since: datetime | None
     metrics: Rows  # as in the view, overall and by stage
-    stages: Rows  # period, stage, users, share and provisional, for the latest period
+    stages: Rows  # period, stage, users, share and provisional, as of the last impression
     best_items: Rows  # as in `posteriors`, with `best`: how often Thompson sampling picks the arm
     best_categories: Rows  # the same, for users in the stage new
 
@@ -34,7 +34,7 @@ class Summary:
 def summarise(run: Run) -> Summary:
     manifest = run.manifest()
     config = from_plain(manifest.config)
-    reach = config.feature_settings.hold + config.lifecycle.window
+    final_through = manifest.labelled_through - config.feature_settings.hold
     with run.connect() as connection:
 
         def rows(query: str, *parameters: object) -> Rows:
@@ -45,7 +45,10 @@ def summarise(run: Run) -> Summary:
             arms = arms.append_column("best", pa.array(chance_of_being_best(arms, config.seed)))
             return arms.sort_by([("best", "descending")]).slice(0, _BEST_ARMS).to_pylist()
 
-        start = to_datetime(manifest.labelled_through - reach).replace(tzinfo=None)
+        # Labels may run on for weeks after the last impression, when everyone looks dormant.
+        [shown] = rows("SELECT epoch_us(max(ts)) AS last FROM predictions")
+        last = manifest.labelled_through if shown["last"] is None else shown["last"]
+        start = to_datetime(min(final_through, last) - config.lifecycle.window).replace(tzinfo=None)
         [samples] = rows(
             "SELECT count(*) n, min(ts) FILTER (ts >= ?) since FROM lake.samples", start
         )
@@ -71,9 +74,11 @@ def summarise(run: Run) -> Summary:
                 """
                 SELECT period, stage, count(*) AS users, users / sum(users) OVER () AS share,
                     provisional
-                FROM stages WHERE period = (SELECT max(period) FROM stages)
+                FROM stages
+                WHERE period = (SELECT max(period) FROM stages WHERE epoch_us(period) <= ?)
                 GROUP BY period, stage, provisional ORDER BY list_position(?, stage)
                 """,
+                last,
                 list(STAGES),
             ),
             best_items=best("bandit = 'new_item'"),

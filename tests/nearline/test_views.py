@@ -117,3 +117,11 @@ def test_a_run_may_be_moved_and_named_by_a_relative_path(shop_run, tmp_path, mon
     shutil.copytree(shop_run.path, tmp_path / "moved")
     monkeypatch.chdir(tmp_path)
     assert_same(nearline.Run("moved"), shop_run)
+
+
+def test_the_summary_describes_the_last_impressions_though_labels_run_on(learn):
+    log = [event("impression", 0), event("click", SECOND), event("purchase", 25 * DAY)]
+    summary = nearline.summarise(learn(log, settings=config(features={})))
+    overall = {row["task"]: row["positives"] for row in summary.metrics if row["scope"] == "all"}
+    assert overall == {"click": 1, "stay": 0, "cart": 0, "purchase": 0}
+    assert [(row["period"], row["users"]) for row in summary.stages] == [(datetime(2026, 1, 1), 1)]
