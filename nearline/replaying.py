@@ -79,7 +79,7 @@ def _plan(logs: list[Source], manifest: Manifest) -> tuple[list[list[Source]], l
             "unchanged, so that none of it is lost, or replay into a new folder"
         )
     new = [log for log in logs if log.digest not in manifest.read]
-    skipped = [log for log in logs if log not in resumed + new]
+    skipped = [log for log in logs if log.digest in manifest.read and log.digest not in given]
     return [each for each in (resumed, new) if each], skipped
 
 
