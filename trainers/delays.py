@@ -111,5 +111,9 @@ class LateLoss(nn.Module):
 
     def forward(self, logits: Tensor, labels: Tensor, expected: Tensor) -> Tensor:
         """`expected * p - labels * log(p)`, all `[B, T]`."""
-        log_p = logsigmoid(logits) @ self.chain
+        log_p = logsigmoid(logits)
+        # Past one half, the slope of log(p) stays at a half. It scales both terms alike, so the
+        # minimum does not move, but a p that a run of corrections drove to 1 can come back.
+        slope = (logits.sigmoid() - 0.5).clamp(min=0).detach()
+        log_p = (log_p + slope * (logits - logits.detach())) @ self.chain
         return expected * log_p.exp() - labels * log_p

@@ -35,6 +35,15 @@ def test_the_late_loss_is_poisson_on_the_probability_given_the_settled_ancestors
     np.testing.assert_allclose(LateLoss(CHAIN)(logits, labels, expected), plain, rtol=1e-5)
 
 
+@pytest.mark.parametrize("logit", [-3.0, 0.0, 2.0, 30.0])
+def test_the_late_loss_pulls_towards_the_true_rate_even_from_certainty(logit):
+    logits = torch.full((10, 2), logit, requires_grad=True)
+    labels = torch.arange(10)[:, None].expand(10, 2) < 3
+    LateLoss(SHOP)(logits, labels, torch.ones(10, 2))[:, 1].mean().backward()
+    p = 1 / (1 + np.exp(-logit))
+    assert logits.grad.sum(0).tolist() == pytest.approx([0, (p - 0.3) * max(1 - p, 0.5)], rel=1e-4)
+
+
 def outcomes(kind, known, labels):
     return make_outcomes(known, kind, np.arange(len(known)), np.full(len(known), labels))
 
