@@ -68,8 +68,11 @@ class StageRule(Stateful):
         for measure, threshold in zip(self._measures(window), self.thresholds, strict=True):
             passed = passed & (measure >= threshold)
             stage += passed
-        # Shrinkage alone would rank the least active highest where most users never convert.
-        stage[(stage == LOYAL) & (window[:, self._tests[-1][0]] == 0)] = STICK
+        # Shrinkage alone would rank the least active highest where most users never convert, and
+        # the median of active periods is 1 where most users come once.
+        count, trials = self._tests[-1]
+        least = min(2, self._lifecycle.periods) if trials is None else 1
+        stage[(stage == LOYAL) & (window[:, count] < least)] = STICK
         return stage
 
     def fit(self, period: int, window: np.ndarray, first_seen: np.ndarray) -> None:

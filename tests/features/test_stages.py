@@ -88,7 +88,8 @@ def expected_stages(population, users, tests, strength):
         ):
             if measure(user, test) < threshold:
                 return name
-        return "loyal" if user[tests[-1].split("/")[0]] else "stick"
+        least = 2 if tests[-1] == "periods" else 1
+        return "loyal" if user[tests[-1].split("/")[0]] >= least else "stick"
 
     return thresholds, [stage(user) for user in users]
 
@@ -115,6 +116,12 @@ def test_one_lucky_click_is_shrunk_below_a_long_record():
     assert_allclose(rule.priors, [0.1, 0, 0])
     assert rule.thresholds[0] == pytest.approx(31 / 110)
     assert names(rule.stages(windows([user(1, 1), user(100, 30)]))) == ["new", "stick"]
+
+
+def test_with_no_conversion_task_loyal_needs_a_second_visit():
+    users = [{"periods": days, "shown": days, "like": 0} for days in (1, 1, 1, 2)]
+    rule = fit(rule_for({"like": None}), users)
+    assert names(rule.stages(windows(users))) == ["stick", "stick", "stick", "loyal"]
 
 
 def test_loyal_needs_a_conversion_however_high_shrinkage_ranks_a_user():
