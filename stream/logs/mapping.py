@@ -111,7 +111,8 @@ class InputMapping:
         if self.slates:
             check_known("input.slates.per_item", self.slates.per_item, _PER_ITEM + fields)
         if self.exposure != "impression" and self.exposure in layout.kinds:
+            task = f"a task. The tasks are {', '.join(layout.tasks)}: write [tasks] without it"
             raise ConfigError(
                 f"input.exposure: {self.exposure!r} cannot be both the exposure and "
-                + ("a task" if self.exposure in layout.tasks else "an attribute update")
+                + (task if self.exposure in layout.tasks else "an attribute update")
             )
