@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import nearline
-from nearline.views import literal
+from stream.logs.cells import literal
 
 SHOPS = {
     "small shop": nearline.Shop(users=400, items=300, days=21, seed=201),

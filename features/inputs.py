@@ -39,6 +39,9 @@ class InputBuilder:
         counters = len(counter_names(layout.fields)) + 1
         others = ACTIVITY_COLUMNS + 3 + counters + len(STAGES) + 2 * self.numeric
         self.dense = others + counters * len(features.half_lives) * (1 + tasks)
+        # Where `dense` has the longest horizon's odds of each task, for the user and for the item.
+        counts = np.arange(others - self.numeric, self.dense - self.numeric)
+        self.odds = counts.reshape(counters, -1, 1 + tasks)[[0, -1], self._longest, 1:]
         self.columns: dict[str, Column] = {
             "keys": (np.int64, 2 + len(layout.fields.categorical)),
             "history": (np.int64, features.history),

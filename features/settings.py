@@ -19,7 +19,7 @@ class Timing:
 @dataclass(frozen=True)
 class Features(Fields):
     scenario: str | None = None
-    half_lives: tuple[Duration, ...] = (Duration(HOUR), Duration(7 * DAY))
+    half_lives: tuple[Duration, ...] = (Duration(HOUR), Duration(30 * DAY))
     history: int = 20
     history_of_impressions: bool | None = None
     expiry: Duration = Duration(30 * DAY)

@@ -27,6 +27,7 @@ Progress = Callable[[int, int], None]
 
 # A batch is small enough for Ctrl-C and the progress bar, and large enough to be worth its calls.
 _SMALLEST_BATCH, _LARGEST_BATCH, _BATCHES = 4096, 131_072, 40
+_STOPPED = "stopped and saved; the same command resumes"
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,8 @@ class _Replayer:
                 if close:
                     engine.close_windows()
                 engine.checkpoint(last=True)
+                if stop.is_set():
+                    raise KeyboardInterrupt(_STOPPED)
 
     def close(self) -> None:
         engine = self._engine()
@@ -144,7 +147,7 @@ class _Replayer:
                 # A large state is saved less often, so that saving takes a tenth of the time.
                 due = time.monotonic() + max(every, 9 * (time.monotonic() - started) * bool(every))
             if stopping:
-                raise KeyboardInterrupt("stopped and saved; the same command resumes")
+                raise KeyboardInterrupt(_STOPPED)
 
     def _mark(self, sources: list[Source], through: int) -> None:
         for source in sources:

@@ -9,6 +9,7 @@ from nearline.config import Config
 from nearline.metrics import METRICS
 from stream.duration import NEVER
 from stream.events import field_column
+from stream.logs.cells import literal
 from trainers.checkpoints import Manifest
 from trainers.lake import schemas
 
@@ -75,7 +76,3 @@ def _scored(config: Config) -> str:
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

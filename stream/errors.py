@@ -41,5 +41,6 @@ def check_known(setting: str, names: Iterable[str | None], known: Iterable[str])
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A remark to append to a message about `name`; empty when nothing is close."""
-    close = get_close_matches(name, list(known), n=1)
-    return f" (did you mean {close[0]!r}?)" if close else ""
+    spellings = {each.lower(): each for each in known}
+    close = get_close_matches(name.lower(), spellings, n=1)
+    return f" (did you mean {spellings[close[0]]!r}?)" if close else ""

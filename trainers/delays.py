@@ -1,23 +1,23 @@
 """Learning from labels that may come after the wait, such as purchases, without bias.
 
 Let g be the share of a task's labels that come within the wait. A sample teaches `g * p`. The rest
-is a Poisson loss, `(1 - g) * p - y * log(p)`, on the impressions that can still get the label: a
-correction brings the second term, and one *revisit* of each such impression brings the first.
+is learned on the impressions that can still get the label: one *revisit* of each counts as `1 - g`
+of a negative, and a correction takes back one negative and adds a positive.
 
 A revisit is due after a delay drawn from those that corrections have had, so old inputs reach the
-model as negatives just as often as the truth has them. Methods that show it old inputs only as
-positives (ES-DFM, or taking back the negative's gradient) fail with features that drift, such as
-counts and ages: the model learns to recognise an old input, and not who buys.
+model as negatives and as positives in the true proportion. Were they only ever positives, the model
+would learn to recognise an old input by its counts and ages, and not who buys.
 """
 
+from itertools import takewhile
+
 import numpy as np
-import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
 
 from features.settings import FeatureSettings
 from stream.duration import NEVER
 from stream.state import Stateful
+from trainers.chain import Chains
 from trainers.outcomes import (
     CORRECTION,
     KIND,
@@ -47,7 +47,7 @@ def can_come_late(labels: np.ndarray, features: FeatureSettings) -> np.ndarray:
 class Delays(Stateful):
     """For each task, a histogram of how long its labels took: first the wait, then later bins."""
 
-    saved = ("_counts", "_now", "_seed", "_draws")
+    saved = ("_counts", "_chances", "_start", "_now", "_seed", "_draws")
 
     def __init__(self, features: FeatureSettings, seed: int) -> None:
         self._features = features
@@ -58,17 +58,21 @@ class Delays(Stateful):
         # Before any label is seen, one is taken to have come in time and one to be spread evenly.
         self._prior = np.column_stack([np.ones(len(spans)), (spans > 0).repeat(_BINS, 1) / _BINS])
         self._counts = np.zeros_like(self._prior)
-        self._now = NEVER
+        self._chances = np.zeros(len(spans))  # samples that could get the label
+        self._start = self._now = NEVER
         self._seed, self._draws = seed, 0
 
     def observe(self, outcomes: np.ndarray, at: np.ndarray, now: int) -> None:
         """Count a step's labels. `at` is the time of each outcome's impression."""
         features = self._features
         # A short memory, since a young run has seen only the short delays.
-        self._counts *= 0.5 ** (4 * (now - self._now) / features.hold)
-        self._now = now
+        kept = 0.5 ** (4 * (now - self._now) / features.hold)
+        self._start, self._now = now if self._start == NEVER else self._start, now
+        sampled = outcomes[outcomes[:, KIND] == SAMPLE, LABELS]
+        self._counts *= kept
+        self._chances = self._chances * kept + can_come_late(sampled, features).sum(0)
         flags = task_flags(outcomes[:, LABELS], len(self._counts))
-        self._counts[:, 0] += flags[outcomes[:, KIND] == SAMPLE].sum(0)
+        self._counts[:, 0] += task_flags(sampled, len(self._counts)).sum(0)
         delays = outcomes[:, KNOWN] - features.lateness - at
         for task in np.flatnonzero(_slow(features)):
             late = delays[(outcomes[:, KIND] == CORRECTION) & flags[:, task]]
@@ -79,6 +83,19 @@ class Delays(Stateful):
         """`[T]`: the share of each task's labels that come within the wait."""
         counts = self._counts + self._prior
         return counts[:, 0] / counts.sum(1)
+
+    def unmatched(self, outcomes: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """`[B, T]`: the negatives that each correction has to bring along itself.
+
+        When the first impressions of a run were sampled, no long delay could have been seen, so no
+        revisits come beside their long-delayed corrections. Alone, those would drive p to 1. Each
+        stands in for the revisits that one label has at the recent rate.
+        """
+        unforeseen = (outcomes[:, KIND] == CORRECTION) & (
+            outcomes[:, KNOWN] - at > at - self._start
+        )
+        per_label = np.maximum(self._chances / (self._counts.sum(1) + 1), 1) * _slow(self._features)
+        return task_flags(outcomes[:, LABELS] * unforeseen, len(per_label)) * per_label
 
     def revisits(self, samples: np.ndarray, at: np.ndarray) -> np.ndarray:
         """An outcome for each sample and task whose label can come late."""
@@ -94,26 +111,16 @@ class Delays(Stateful):
 
 
 class LateLoss(nn.Module):
-    """The Poisson loss, on each task's probability given the ancestors that the wait settles."""
-
-    chain: Tensor
+    """Of each task's probability given the ancestors that the wait settles."""
 
     def __init__(self, features: FeatureSettings) -> None:
         super().__init__()
-        slow = _slow(features)
-        chain = torch.eye(len(slow))
-        for task in range(len(slow)):
-            for ancestor in features.layout.ancestors(task):
-                if not slow[ancestor]:
-                    break
-                chain[ancestor, task] = 1
-        self.register_buffer("chain", chain, persistent=False)
+        slow, ancestors = _slow(features), features.layout.ancestors
+        self.chains = Chains(
+            [[*takewhile(slow.__getitem__, ancestors(k))] for k in range(len(slow))]
+        )
 
     def forward(self, logits: Tensor, labels: Tensor, expected: Tensor) -> Tensor:
-        """`expected * p - labels * log(p)`, all `[B, T]`."""
-        log_p = logsigmoid(logits)
-        # Past one half, the slope of log(p) stays at a half. It scales both terms alike, so the
-        # minimum does not move, but a p that a run of corrections drove to 1 can come back.
-        slope = (logits.sigmoid() - 0.5).clamp(min=0).detach()
-        log_p = (log_p + slope * (logits - logits.detach())) @ self.chain
-        return expected * log_p.exp() - labels * log_p
+        """`-labels * log(p) - (expected - labels) * log(1 - p)`, all `[B, T]`."""
+        log_p, log_not = self.chains.both(logits)
+        return -(labels * (log_p - log_not) + expected * log_not)

@@ -18,8 +18,9 @@ from trainers.weighting.fixed import Users
 
 Inputs = dict[str, np.ndarray]
 
-# Few parameters, and they must settle before the embeddings take the credit for a good slot.
-_POSITION_BOOST = 5
+# The prior and the position have few parameters, which must settle before the embeddings take the
+# credit for what they explain.
+_QUICK = 5
 # The mean gradient's norm is cut to this.
 _MAX_GRADIENT = 10.0
 
@@ -30,7 +31,7 @@ class Step(NamedTuple):
     inputs: Inputs
     labels: np.ndarray  # [B, T]; of a correction, only the task that it sets
     in_time: np.ndarray  # [T]: the share of labels that come within the wait
-    expected: np.ndarray  # [B - S, T]: of a revisit, the share that its sample left for later
+    expected: np.ndarray  # [B - S, T]: how many negatives each of the other rows counts as
     samples: int
     now: int
     full_size: int  # the rows that the step would have had if no tick had ended it
@@ -48,12 +49,11 @@ class Learner(Stateful):
             self.ranker = Ranker(settings, features, seed).to(device)
         self.table = EmbeddingTable(settings, features.expiry, device)
         self._memory = self.ranker.weighting.memory
-        position, rate = self.ranker.position.steps, settings.learning_rate
-        self._parameters = [*(p for p in self.ranker.parameters() if p is not position), position]
-        self.optimiser = [
-            Adam(self._parameters[:-1], rate),
-            Adam([position], rate * _POSITION_BOOST),
-        ]
+        quick = [*self.ranker.prior.parameters(), *self.ranker.position.parameters()]
+        steady = [p for p in self.ranker.parameters() if all(p is not each for each in quick)]
+        self._parameters, self._steady = steady + quick, len(steady)
+        rate = settings.learning_rate
+        self.optimiser = [Adam(steady, rate), Adam(quick, rate * _QUICK)]
         self.learned = self.set_aside = 0  # rows
 
     @torch.inference_mode()
@@ -88,8 +88,8 @@ class Learner(Stateful):
 
         # By the full size, so that a step that a tick cut short counts for less.
         divisor = (norm / _MAX_GRADIENT).clamp(min=step.full_size)
-        self.optimiser[0].step(gradients[:-1], divisor)
-        self.optimiser[1].step(gradients[-1:], divisor)
+        self.optimiser[0].step(gradients[: self._steady], divisor)
+        self.optimiser[1].step(gradients[self._steady :], divisor)
         self.table.update(gathered, sparse)
         self.table.tidy(step.now)
         ranker.scaler.observe(self._tensor(inputs["dense"][:count]))
@@ -115,6 +115,7 @@ class Learner(Stateful):
             history,
             self._tensor(inputs["history"] != 0),
             self.ranker.scaler(self._tensor(inputs["dense"])),
+            self._tensor(inputs["dense"][:, self.ranker.odds_columns]),
             self._tensor(inputs["base_rate"]),
         )
 

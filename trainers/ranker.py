@@ -13,6 +13,7 @@ from trainers.funnels.esmm import ESMM
 from trainers.interest.mean import MeanInterest
 from trainers.layers import Towers
 from trainers.position import PositionBias
+from trainers.prior import RatePrior
 from trainers.scaler import RunningScaler
 from trainers.settings import ModelSettings
 from trainers.weighting.fixed import FixedWeighting
@@ -32,12 +33,13 @@ class Batch(NamedTuple):
     history: Tensor  # [B, H, D]
     present: Tensor  # [B, H]: which entries of the history are not padding
     dense: Tensor  # [B, N], scaled
+    odds: Tensor  # [B, 2, T]: the user's and the item's log odds against the population's
     base_rate: Tensor  # [B, T]: the population's rate given each task's parent
 
 
 class Ranker(nn.Module):
-    """A task's logit, given its parent, is the sum of the population's, a linear function of the
-    dense inputs, and the task's tower. The first two carry a small log, and the tower a large one.
+    """A task's logit, given its parent, is the sum of what running rates say, a linear function of
+    the dense inputs, and the task's tower. The first two carry a log too short for the tower.
     """
 
     def __init__(self, settings: ModelSettings, features: FeatureSettings, seed: int) -> None:
@@ -54,6 +56,8 @@ class Ranker(nn.Module):
         self.backbone = BACKBONES[settings.backbone](width, tasks, settings)
         self.towers = Towers(tasks, self.backbone.width, settings.tower)
         self.linear = nn.Parameter(torch.zeros(dense, tasks))
+        self.prior = RatePrior(layout)
+        self.odds_columns = inputs.odds
         self.position = PositionBias(tasks)
         self.funnel = FUNNELS[settings.funnel](layout)
         self.late_loss = LateLoss(features)
@@ -68,7 +72,9 @@ class Ranker(nn.Module):
         if self.interest:
             parts.append(self.interest(batch.history, batch.present, batch.fields[:, 1]))
         towers = self.towers(self.backbone(torch.cat(parts, 1).T))
-        return torch.addmm(batch.base_rate.logit(), batch.dense, self.linear) + towers
+        return (
+            torch.addmm(self.prior(batch.base_rate, batch.odds), batch.dense, self.linear) + towers
+        )
 
     def probabilities(self, batch: Batch) -> Tensor:
         """`[B, T]`, given the impression. Every row gets the traffic's mix of positions."""

@@ -21,6 +21,9 @@ _IDS = ["user_id", "item_id", "impression_id", "ts", "serial"]
 # Steps start small, so that a short log gets enough of them, and grow with the rows learned.
 _SMALLEST_STEP = 32
 _GROWTH = 400
+# A step costs the same for one row as for dozens, so a tick ends one only if it has this many rows,
+# or if it is one in this many ticks.
+_FEWEST, _PATIENCE = 16, 24
 # The last bits of a matrix product depend on its shape, so rows are scored in blocks that do not
 # depend on how batches were cut, padded so that no row falls in a kernel's ragged end.
 _BLOCK = 2048
@@ -32,7 +35,7 @@ class Schedule(Stateful):
     up to that moment is scored, so a prediction is the one that would have been served.
     """
 
-    saved = ("_unscored", "_unlearned", "_delays", "_rows", "_now")
+    saved = ("_unscored", "_unlearned", "_delays", "_base_rate", "_rows", "_now")
 
     def __init__(
         self,
@@ -48,6 +51,7 @@ class Schedule(Stateful):
         self._unscored = BatchQueue()
         self._unlearned = OutcomeQueue()
         self._delays = Delays(features, seed)
+        self._base_rate = np.zeros(len(self._tasks), np.float32)  # of the last sample
         self._rows = 0
         self._now = NEVER  # of the last step
 
@@ -80,9 +84,15 @@ class Schedule(Stateful):
         while (first := self._unlearned.first_known(clock + 1)) <= clock:
             size = min(max(self._rows // _GROWTH, _SMALLEST_STEP), self._settings.batch_size)
             # What the last step queued may already be overdue.
-            tick_end = (max(first, self._now + 1) // tick + 1) * tick - 1
-            outcomes = self._unlearned.pop(min(tick_end, clock), size)
-            end = int(outcomes[-1, KNOWN]) if len(outcomes) == size else tick_end
+            start = max(first, self._now + 1)
+            end = _end_of(start, _PATIENCE * tick)
+            outcomes = self._unlearned.pop(min(end, clock), size)
+            if len(outcomes) >= _FEWEST:
+                end = _end_of(max(start, int(outcomes[_FEWEST - 1, KNOWN])), tick)
+                self._unlearned.push(outcomes[outcomes[:, KNOWN] > end])
+                outcomes = outcomes[outcomes[:, KNOWN] <= end]
+            if len(outcomes) == size:
+                end = int(outcomes[-1, KNOWN])
             if end > clock and not learn_all:
                 self._unlearned.push(outcomes)
                 return
@@ -106,24 +116,34 @@ class Schedule(Stateful):
         self._unlearned.push(outcomes[early])
         outcomes = outcomes[~early]
 
-        rows, table = self._held.rows(outcomes[:, SERIAL]), self._held.table
-        at = table["at"][rows]
-        in_time = self._delays.in_time().astype(np.float32)
-        table["late_share"][rows[:samples]] = 1 - in_time
-        self._delays.observe(outcomes, at, now)
-        self._unlearned.push(self._delays.revisits(outcomes[:samples], at[:samples]))
-
-        flags = task_flags(outcomes[:, LABELS], len(self._tasks))
-        revisit = outcomes[:, KIND, None] == REVISIT
-        expected = table["late_share"][rows[samples:]] * (flags & revisit)[samples:]
-        step = Step(self._held.take(rows), flags & ~revisit, in_time, expected, samples, now, size)
-        weights = table["weights"]
+        rows, weights = self._held.rows(outcomes[:, SERIAL]), self._held.table["weights"]
+        # An old row's own base rate lacks the late labels since, for which the model would make up.
+        inputs = self._held.take(rows)
+        self._base_rate = inputs["base_rate"][samples - 1].copy() if samples else self._base_rate
+        inputs["base_rate"][samples:] = self._base_rate
+        step = Step(inputs, *self._targets(outcomes, rows, samples, now), samples, now, size)
         for index, (name, learner) in enumerate(self._learners.items()):
             used = learner.learn(step, weights[rows[samples:], index])
             weights[rows[:samples], index] = 0 if used is None else used
             if used is None:
                 aside = {"ts": np.full(len(rows), now), "serial": outcomes[:, SERIAL].copy()}
                 self._lake.write("set_aside", pa.record_batch(aside), model=name)
+
+    def _targets(
+        self, outcomes: np.ndarray, rows: np.ndarray, samples: int, now: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A `Step`'s `labels`, `in_time` and `expected`. Queues its samples' revisits."""
+        delays, late_share = self._delays, self._held.table["late_share"]
+        at, in_time = self._held.table["at"][rows], delays.in_time().astype(np.float32)
+        late_share[rows[:samples]] = 1 - in_time
+        delays.observe(outcomes, at, now)
+        self._unlearned.push(delays.revisits(outcomes[:samples], at[:samples]))
+
+        flags = task_flags(outcomes[:, LABELS], len(self._tasks))
+        revisit = outcomes[:, KIND, None] == REVISIT
+        expected = late_share[rows[samples:]] * (flags & revisit)[samples:]
+        expected += delays.unmatched(outcomes[samples:], at[samples:])
+        return flags & ~revisit, in_time, expected
 
     def _write_predictions(self, exposures: pa.RecordBatch, scores: list[np.ndarray]) -> None:
         if not scores:
@@ -133,3 +153,7 @@ class Schedule(Stateful):
             for index, task in enumerate(self._tasks):
                 rows = rows.append_column(f"p_{task}", pa.array(p[:, index]))
             self._lake.write("predictions", rows, model=name)
+
+
+def _end_of(time: int, span: int) -> int:
+    return (time // span + 1) * span - 1

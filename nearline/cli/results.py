@@ -8,7 +8,8 @@ from tempfile import TemporaryDirectory
 
 from duckdb import DuckDBPyRelation
 
-from nearline.views import literal, quoted
+from nearline.views import quoted
+from stream.logs.cells import literal
 
 _TABLE_ROWS = 100
 

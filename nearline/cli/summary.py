@@ -40,12 +40,12 @@ def _events(console: Console, summary: Summary) -> None:
         ("type", "used", "repeat", "organic"),
         ((name, *counts.values()) for name, counts in summary.events.items()),
     )
-    notes = [f"{sum(row['records'] for row in summary.rejected):,} records were rejected."]
+    notes = [f"Rejected records: {sum(row['records'] for row in summary.rejected):,}"]
     for row in summary.rejected[:_REASONS]:
         notes.append(f"  {row['records']:,}: {row['reason']}, as at {row['example']}")
     if summary.waiting:
         notes.append(
-            f"{summary.waiting:,} impressions are still waiting for labels. "
+            f"Impressions still waiting for labels: {summary.waiting:,}. "
             "The next log goes on with them; --close-windows ends their wait."
         )
     for name, model in summary.trainer["models"].items():

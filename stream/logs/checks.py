@@ -39,7 +39,7 @@ _REMEDIES = {
     UNEVEN: "see [input.slates], and `ids = true` for a label that lists items",
     OTHER_UNIT: "see [input] time_unit",
     TOO_NEW: "see [input] time_unit and time_zone",
-    TOO_OLD: "replay logs oldest first, or all together into a new run",
+    TOO_OLD: "an earlier log had later times; replay them all together into a new run",
 }
 
 

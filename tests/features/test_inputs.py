@@ -100,6 +100,17 @@ def test_the_dense_inputs_equal_a_plain_calculation(seed):
     np.testing.assert_allclose(built(exposures, items, stage)["dense"], expected, 1e-5, 1e-6)
 
 
+def test_the_odds_columns_are_the_users_and_the_items_at_the_longest_half_life():
+    exposures, items, stage = random_exposures()
+    before = built(exposures, items, stage)["dense"]
+    for whose, counts in enumerate([exposures["counts"], items["counts"]]):
+        counts[:, 0, 0, 2] += 1
+        after = built(exposures, items, stage)["dense"]
+        changed = np.flatnonzero(~np.isclose(before, after, equal_nan=True).all(0))
+        assert changed.tolist() == [InputBuilder(SETTINGS).odds[whose, 1]]
+        before = after
+
+
 def test_base_rates_are_the_populations_at_the_longest_half_life_given_each_parent():
     exposures, items, stage = random_exposures()
     items["counts"][:2, 1, 0] = [[998, 198, 49.8], [0, 0, 0]]

@@ -27,12 +27,14 @@ def test_a_label_can_come_late_once_the_ancestors_that_the_wait_settles_are_set(
     assert late.tolist() == [[False] * 3] + [[False, True, True]] * 3
 
 
-def test_the_late_loss_is_poisson_on_the_probability_given_the_settled_ancestors():
+def test_the_late_loss_is_a_cross_entropy_on_the_probability_given_the_settled_ancestors():
+    torch.manual_seed(0)
     logits, labels, expected = torch.randn(50, 3), torch.rand(50, 3) < 0.5, torch.rand(50, 3)
     click, cart, purchase = logits.sigmoid().numpy().T
     p = np.column_stack([click, cart, cart * purchase])
-    plain = expected.numpy() * p - labels.numpy() * np.log(p)
-    np.testing.assert_allclose(LateLoss(CHAIN)(logits, labels, expected), plain, rtol=1e-5)
+    y = labels.float().numpy()
+    plain = -y * np.log(p) - (expected.numpy() - y) * np.log(1 - p)
+    np.testing.assert_allclose(LateLoss(CHAIN)(logits, labels, expected), plain, atol=1e-5)
 
 
 @pytest.mark.parametrize("logit", [-3.0, 0.0, 2.0, 30.0])
@@ -41,7 +43,7 @@ def test_the_late_loss_pulls_towards_the_true_rate_even_from_certainty(logit):
     labels = torch.arange(10)[:, None].expand(10, 2) < 3
     LateLoss(SHOP)(logits, labels, torch.ones(10, 2))[:, 1].mean().backward()
     p = 1 / (1 + np.exp(-logit))
-    assert logits.grad.sum(0).tolist() == pytest.approx([0, (p - 0.3) * max(1 - p, 0.5)], rel=1e-4)
+    assert logits.grad.sum(0).tolist() == pytest.approx([0, p - 0.3], rel=1e-4)
 
 
 def outcomes(kind, known, labels):
@@ -72,6 +74,15 @@ def test_revisits_come_after_the_delays_that_corrections_have_had(mean):
     np.testing.assert_allclose(np.quantile(drawn, levels), np.quantile(late, levels), rtol=0.06)
 
 
+def test_only_corrections_slower_than_the_run_was_old_bring_their_own_negatives():
+    delays, zeros = Delays(SHOP, seed=0), np.zeros(1000, np.int64)
+    delays.observe(outcomes(SAMPLE, zeros, np.repeat([0b11, 0b01], [249, 751])), zeros, 0)
+    at = np.array([HOUR, 3 * HOUR])
+    late = outcomes(CORRECTION, at + 2 * HOUR, 0b10)
+    assert delays.unmatched(late, at).tolist() == [[0, 4], [0, 0]]
+    assert not delays.unmatched(outcomes(REVISIT, at + 2 * HOUR, 0b10), at).any()
+
+
 def test_resumed_delays_draw_the_same_revisits(tmp_path):
     first, at = having_seen(10, np.arange(1, 50) * HOUR), np.zeros(100, np.int64)
     samples = outcomes(SAMPLE, at, 0b01)
@@ -90,3 +101,14 @@ def test_the_purchase_rate_is_unbiased_when_most_purchases_come_late(tmp_path, m
     p, good = run.sql(query)["p_purchase"].to_numpy(), truth > truth.mean()
     assert p.mean() == pytest.approx(truth.mean(), rel=0.05)
     assert p[good].mean() / p[~good].mean() == pytest.approx(3, rel=0.2)
+
+
+def test_a_young_run_does_not_overshoot_when_the_first_purchases_come_all_at_once(tmp_path):
+    log = tmp_path / "log.parquet"
+    # So long a mean puts nearly every purchase at the cap of 70 hours.
+    truth = worlds.late_purchases(log, size=40_000, days=10, mean_delay=1000 * worlds.DAY)
+    run = nearline.replay(log, tmp_path / "run", {"shards": 1, "trainer": {"device": "cpu"}}).run
+    p = run.sql("SELECT p_purchase FROM predictions ORDER BY ts")["p_purchase"].to_numpy()
+    daily = p.reshape(10, -1).mean(1) / truth.mean()
+    assert daily.max() < 1.25
+    assert daily[-1] > 0.75

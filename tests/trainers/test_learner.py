@@ -99,13 +99,13 @@ def gradient_of_logits(label, expected, weight):
 
 
 def test_a_correction_raises_only_its_own_task_by_its_samples_weight():
-    gradient, p = gradient_of_logits(label=True, expected=0.0, weight=1.5)
-    np.testing.assert_allclose(gradient, [0, 0, 0, -1.5 * max(1 - p, 0.5)], rtol=1e-5)
+    gradient, _ = gradient_of_logits(label=True, expected=0.0, weight=1.5)
+    np.testing.assert_allclose(gradient, [0, 0, 0, -1.5], rtol=1e-5)
 
 
 def test_a_revisit_lowers_only_its_own_task_by_the_share_that_was_left():
     gradient, p = gradient_of_logits(label=False, expected=0.7, weight=1.5)
-    np.testing.assert_allclose(gradient, [0, 0, 0, 1.5 * 0.7 * p * max(1 - p, 0.5)], rtol=1e-5)
+    np.testing.assert_allclose(gradient, [0, 0, 0, 1.5 * 0.7 * p], rtol=1e-5)
 
 
 def test_a_correction_is_no_sample_for_admission_scaling_position_or_stan():

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from nearline.config import from_plain
-from stream.duration import HOUR, MINUTE
+from stream.duration import DAY, HOUR, MINUTE
 from trainers.held import HeldInputs
 from trainers.outcomes import SAMPLE, make_outcomes
 from trainers.schedule import Schedule
@@ -51,10 +51,11 @@ def plain_steps(known, size):
     steps, rows = [], []
     for row, time in enumerate(known):
         rows.append(row)
+        span = HOUR if len(rows) >= 16 else DAY
         if len(rows) == size:
             steps, rows = [*steps, (time, rows)], []
-        elif row + 1 == len(known) or known[row + 1] // HOUR > time // HOUR:
-            steps, rows = [*steps, ((time // HOUR + 1) * HOUR - 1, rows)], []
+        elif row + 1 == len(known) or known[row + 1] // span > time // span:
+            steps, rows = [*steps, ((time // span + 1) * span - 1, rows)], []
     return steps
 
 
@@ -65,18 +66,22 @@ def test_steps_end_at_row_counts_and_ticks_only_and_scores_precede_them(cuts):
     at = np.sort(
         random.integers(0, 20, 600) ** 2 // 9 * HOUR + random.integers(0, 6, 600) * SETTLED
     )
-    end = int(at[-1]) + 3 * HOUR
+    end = int(at[-1]) + 2 * DAY
     steps, scores = scheduled(at, [*np.sort(random.integers(0, end, cuts)).tolist(), end], 20)
     assert steps == plain_steps(at + SETTLED, 20)
-    assert {len(rows) == 20 for _, rows in steps} == {True, False}
+    assert {(len(rows) >= 16, len(rows) == 20) for _, rows in steps} >= {
+        (False, False),
+        (True, True),
+    }
     assert scores == [sum(now < time for now, _ in steps) for time in at]
 
 
-def test_rows_short_of_a_step_wait_for_their_tick_unless_all_must_be_learned():
-    at = np.arange(5) * MINUTE
-    assert scheduled(at, [HOUR - 2], 20)[0] == []
-    assert scheduled(at, [HOUR - 1], 20)[0] == [(HOUR - 1, [0, 1, 2, 3, 4])]
-    assert scheduled(at, [HOUR - 2], 20, learn_all=True)[0] == [(HOUR - 2, [0, 1, 2, 3, 4])]
+@pytest.mark.parametrize(("count", "tick"), [(16, HOUR), (15, DAY)])
+def test_rows_short_of_a_step_wait_for_their_tick_unless_all_must_be_learned(count, tick):
+    at, rows = np.arange(count) * MINUTE, list(range(count))
+    assert scheduled(at, [tick - 2], 20)[0] == []
+    assert scheduled(at, [tick - 1], 20)[0] == [(tick - 1, rows)]
+    assert scheduled(at, [tick - 2], 20, learn_all=True)[0] == [(tick - 2, rows)]
 
 
 def test_steps_start_small_and_grow_to_the_batch_size():

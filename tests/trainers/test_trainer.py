@@ -70,6 +70,7 @@ def replayed(tmp_path_factory):
         click=click,
         buy=buy,
         late=buy & (delay > 10 * MINUTE),
+        beyond_the_runs_age=delay - (ts - START),
         bought_at=(ts + delay) * 1000,
         samples=samples,
         corrections=[row for row in others if any(row.labels)],
@@ -91,7 +92,12 @@ def test_every_correction_is_learned_once_with_its_samples_inputs_and_weight(rep
     for row in corrections:
         (sample,) = replayed.samples[row.number]
         assert (row.weights, row.dense) == (sample.weights, sample.dense)
-        assert (row.labels, row.expected) == ([False, True], [0, 0])
+        assert (row.labels, row.expected[0]) == ([False, True], 0)
+        # The run's age counts from its first step, which ends within two hours.
+        if (beyond := replayed.beyond_the_runs_age[row.number]) > 0:
+            assert row.expected[PURCHASE] >= 1
+        elif beyond < -2 * HOUR:
+            assert row.expected[PURCHASE] == 0
         assert row.now > replayed.bought_at[row.number]
         within_the_samples_step += replayed.bought_at[row.number] + 5_000_000 <= sample.now
     assert within_the_samples_step > 50
