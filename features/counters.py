@@ -15,6 +15,9 @@ from stream.state import Stateful
 READ = -1
 IMPRESSION_BIT = 1
 
+# The key of the whole population. Any would do, but stored runs have this one.
+EVERYONE = 0x5692161D100B05E5
+
 
 class DecayedCounts(Stateful):
     """For each key and half-life: impressions, then each task's labels.

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from features.counters import READ, DecayedCounts
+from features.counters import EVERYONE, READ, DecayedCounts
 from features.keyed import KeyedRows
 from features.settings import FeatureSettings
 from features.timeline import interleave
 from stream.duration import SECOND
-from stream.hashing import mix
 from stream.kernel import kernel
 from stream.state import Stateful
 
@@ -37,8 +36,8 @@ class ItemStatistics(Stateful):
         item's first exposure.
         """
         at = at.copy()
-        order = interleave(at, known.copy())
-        keys = np.full((len(order), 2), mix(0, 1))
+        order = interleave(at, known)
+        keys = np.full((len(order), 2), EVERYONE)
         keys[:, 0] = np.concatenate([items, known_items])[order]
         steps = np.concatenate([np.full(len(at), READ), marks])[order]
         counts, idle = self._counts.run(np.concatenate([at, known])[order], keys, steps)

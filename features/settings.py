@@ -8,6 +8,9 @@ from stream.events import EventLayout, Fields
 
 MAX_PERIODS = 400
 
+# The task that plays each role, unless `[lifecycle]` names another.
+ROLES = {"click": "click", "stay": "stay", "conversion": "purchase"}
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -49,6 +52,11 @@ class Lifecycle:
     @property
     def periods(self) -> int:
         return self.window // self.period
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The name of each role's task, which the run may not have."""
+        return {role: getattr(self, role) or task for role, task in ROLES.items()}
 
 
 @dataclass(frozen=True)

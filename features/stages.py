@@ -11,9 +11,6 @@ from stream.state import Stateful
 STAGES = ("new", "wander", "stick", "loyal", "dormant")
 NEW, WANDER, STICK, LOYAL, DORMANT = range(len(STAGES))
 
-# The task that plays each role, unless `[lifecycle]` names another.
-ROLES = {"click": "click", "stay": "stay", "conversion": "purchase"}
-
 # A period with this many times the active users of any before it is where the log really starts.
 _SURGE = 10
 
@@ -38,8 +35,7 @@ class StageRule(Stateful):
     def __init__(self, settings: FeatureSettings) -> None:
         self._lifecycle = settings.lifecycle
         layout = settings.layout
-        named = (getattr(settings.lifecycle, role) or task for role, task in ROLES.items())
-        click, stay, conversion = (layout.kinds.get(task) for task in named)
+        click, stay, conversion = map(layout.kinds.get, settings.lifecycle.roles.values())
 
         def rate(task: int) -> tuple[int, int]:
             if click is not None and click in layout.ancestors(task):

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from features.counters import IMPRESSION_BIT, READ, DecayedCounts
+from features.counters import EVERYONE, IMPRESSION_BIT, READ, DecayedCounts
 from features.keyed import NO_ROW, NamedRows
 from features.settings import FeatureSettings
 from features.stages import NEW, STAGES
 from stream.events import field_column
-from stream.hashing import NO_KEY, mix, pair_keys
+from stream.hashing import NO_KEY, pair_keys
 from stream.state import Stateful
 from trainers.settings import BanditSettings
 
@@ -34,7 +34,7 @@ class Posteriors(Stateful):
     def __init__(self, settings: BanditSettings, features: FeatureSettings) -> None:
         layout = features.layout
         self._strength = settings.prior_strength
-        self._reward = layout.kinds[settings.reward] if settings.reward else 0
+        self._reward = layout.kinds[settings.reward_task(layout)]
         self._category = settings.category
         self._categorical = layout.fields.categorical
         # An arm outlives its sample's corrections, and its own time as a new item or user.
@@ -58,7 +58,7 @@ class Posteriors(Stateful):
         """
         marks = is_sample * IMPRESSION_BIT + 2 * (labels >> self._reward & 1)
         outcomes, count = (known, marks, np.flatnonzero(is_sample)), samples.num_rows
-        nameless, everyone = pa.nulls(count, pa.string()), np.full(len(known), mix(0, 1))
+        nameless, everyone = pa.nulls(count, pa.string()), np.full(len(known), EVERYONE)
         user, item = held["keys"][:, 0], held["keys"][:, 1]
         user_until, item_until = held["new_until"].T
         self._population.update(outcomes, everyone, nameless, nameless)

@@ -68,11 +68,11 @@ class Delays(Stateful):
         # A short memory, since a young run has seen only the short delays.
         kept = 0.5 ** (4 * (now - self._now) / features.hold)
         self._start, self._now = now if self._start == NEVER else self._start, now
-        sampled = outcomes[outcomes[:, KIND] == SAMPLE, LABELS]
+        labels, is_sample = outcomes[:, LABELS], outcomes[:, KIND] == SAMPLE
         self._counts *= kept
-        self._chances = self._chances * kept + can_come_late(sampled, features).sum(0)
-        flags = task_flags(outcomes[:, LABELS], len(self._counts))
-        self._counts[:, 0] += task_flags(sampled, len(self._counts)).sum(0)
+        self._chances = self._chances * kept + can_come_late(labels[is_sample], features).sum(0)
+        flags = task_flags(labels, len(self._counts))
+        self._counts[:, 0] += flags[is_sample].sum(0)
         delays = outcomes[:, KNOWN] - features.lateness - at
         for task in np.flatnonzero(_slow(features)):
             late = delays[(outcomes[:, KIND] == CORRECTION) & flags[:, task]]

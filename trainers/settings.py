@@ -6,6 +6,7 @@ from typing import Literal
 
 from stream.duration import DAY, HOUR, Duration
 from stream.errors import ConfigError, check_range
+from stream.events import EventLayout
 
 
 @dataclass(frozen=True)
@@ -71,3 +72,6 @@ class BanditSettings:
         check_range(self, prior_strength=(1e-6, 1e9))
         if self.half_life <= 0:
             raise ConfigError("half_life must be longer than 0s")
+
+    def reward_task(self, layout: EventLayout) -> str:
+        return self.reward or next(iter(layout.tasks))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from features.stages import ROLES
 from nearline.config.reading import to_plain
 from nearline.config.schema import Config
 from stream.duration import Duration
@@ -49,10 +48,10 @@ def _in_effect(config: Config) -> dict[str, Any]:
         "bandits": to_plain(config.bandit_settings),
     }
     plain["time"]["wait"] = str(Duration(settings.wait))
-    plain["bandits"]["reward"] = config.bandits.reward or next(iter(config.layout.tasks))
-    for role, task in ROLES.items():
+    plain["bandits"]["reward"] = config.bandits.reward_task(config.layout)
+    for role, task in config.lifecycle.roles.items():
         if task in config.tasks:
-            plain["lifecycle"][role] = getattr(config.lifecycle, role) or task
+            plain["lifecycle"][role] = task
     return plain
 
 

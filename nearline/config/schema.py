@@ -5,8 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from features.settings import Features, FeatureSettings, Lifecycle, Timing
-from features.stages import ROLES
+from features.settings import ROLES, Features, FeatureSettings, Lifecycle, Timing
 from stream.duration import DAY, MINUTE, Duration
 from stream.errors import ConfigError, check_known, check_range
 from stream.events import EventLayout, Task

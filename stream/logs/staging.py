@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 import duckdb
@@ -119,14 +120,12 @@ def define_events(
     """Define the view `events`: those still to be learned, in the columns of the event schema."""
     keys = _event_keys(layout)
     parts = ["SELECT file, " + ", ".join(f'"{key}"' for key in keys) + " FROM accepted"]
-    for task in mapping.labels:
-        n = layout.kinds[task]
+    in_row = [layout.kinds[task] for task in mapping.labels]
+    for n in in_row:
         # A label is no earlier than its parents in the same row, which have to be set first.
-        line = [task]
-        while (parent := layout.tasks[line[-1]].after) in mapping.labels:
-            line.append(str(parent))
+        line = [n, *takewhile(in_row.__contains__, layout.ancestors(n))]
         parts.append(
-            f"""SELECT file, greatest({", ".join(f"label_{layout.kinds[t]}" for t in line)}) AS ts,
+            f"""SELECT file, greatest({", ".join(f"label_{k}" for k in line)}) AS ts,
                 {n}::TINYINT AS kind, user_id, item_id, impression_id, event_id,
                 ts AS impression_ts, value_{n} AS value
             FROM accepted WHERE label_{n} IS NOT NULL"""
