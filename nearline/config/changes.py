@@ -12,6 +12,7 @@ from stream.errors import ConfigError
 
 _FREE = (
     "checkpoints.*",
+    "kafka.*",
     "trainer.*",
     "time.idle",
     "features.scenario",

@@ -9,6 +9,7 @@ from features.settings import ROLES, Features, FeatureSettings, Lifecycle, Timin
 from stream.duration import DAY, MINUTE, Duration
 from stream.errors import ConfigError, check_known, check_range
 from stream.events import EventLayout, Task
+from stream.kafka.settings import KafkaSettings
 from stream.logs.mapping import RESERVED, InputMapping
 from trainers.checkpoints import CheckpointSettings
 from trainers.settings import BanditSettings, ModelSettings, TrainerSettings
@@ -36,6 +37,7 @@ class Config:
     bandits: BanditSettings = field(default_factory=BanditSettings)
     checkpoints: CheckpointSettings = field(default_factory=CheckpointSettings)
     input: InputMapping = field(default_factory=InputMapping)
+    kafka: KafkaSettings = field(default_factory=KafkaSettings)
 
     def __post_init__(self) -> None:
         check_range(self, seed=(0, 2**62), shards=(1, 256))
@@ -51,6 +53,7 @@ class Config:
         check_known("bandits.reward", [self.bandits.reward], self.tasks)
         check_known("bandits.category", [self.bandits.category], self.features.item)
         self.input.check(self.layout)
+        self.kafka.check(self.layout, self.input.exposure)
 
     @cached_property
     def layout(self) -> EventLayout:
