@@ -22,6 +22,18 @@ REJECTED = pa.schema(
     [("reason", pa.string()), ("source", pa.string()), ("line", pa.int64()), ("raw", pa.string())]
 )
 
+# Kafka records as they came. `type` is the one that the topic implied, if any.
+ARCHIVE = pa.schema(
+    [
+        ("topic", pa.string()),
+        ("partition", pa.int32()),
+        ("offset", pa.int64()),
+        ("type", pa.string()),
+        ("raw", pa.string()),
+    ],
+    metadata={"nearline.archive": "1"},
+)
+
 
 @dataclass(frozen=True)
 class Task:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from stream.logs import objects
 from stream.logs.cells import literal
 from stream.logs.columns import locate, matches
 from stream.logs.delimited import find_header, read_rows
@@ -30,6 +31,8 @@ class Chunk:
     rows: str  # A relation with `line`, `raw` and `fault`.
     cells: dict[str, str]  # For each asked name that the chunk has: its text, as SQL over `rows`.
     columns: list[str]  # All the names that it has.
+    # Kafka records, each read by itself. `rows` also has the `implied` type and a unique `name`.
+    messages: bool = False
 
 
 def file_format(path: Path) -> Format:
@@ -54,7 +57,7 @@ def read_chunks(
         "parquet": _parquet(db, path, names),
     }[file_format(path)]
     for chunk in chunks:
-        yield Chunk(chunk.rows, constants | chunk.cells, chunk.columns + keys)
+        yield replace(chunk, cells=constants | chunk.cells, columns=chunk.columns + keys)
 
 
 def _ahead(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -87,39 +90,15 @@ def _csv(
 def _json(
     db: duckdb.DuckDBPyConnection, path: Path, names: Sequence[str], encoding: str
 ) -> Iterator[Chunk]:
-    objects = """(
-        SELECT *, CASE WHEN (prefix(raw, '{') OR regexp_matches(raw, '^\\s+\\{'))
-            AND json_valid(raw) THEN raw END AS object FROM chunk
-    )"""
     keys: list[str] = []
-    pointers: dict[str, list[str]] = {}
+    found: set[str] = set()
     for records in _ahead(lines.records() for lines in read_lines(path, encoding)):
         _register(db, records)
-        seen = db.execute(f"SELECT DISTINCT unnest(json_keys(object)) FROM {objects}").fetchall()
-        keys = sorted({*keys, *(key for (key,) in seen)})
-        for name in names:
-            if places := matches(name, keys):
-                pointers[name] = [_pointer(keys[place]) for place in places]
-            elif "." in name and name not in pointers:
-                nested = _pointer(*name.split("."))
-                probe = f"SELECT 1 FROM {objects} WHERE json_exists(object, {nested}) LIMIT 1"
-                if db.execute(probe).fetchone():
-                    pointers[name] = [nested]
-        asked = list(dict.fromkeys(chain(["'/'"], *pointers.values())))
-        rows = f"""(
-            SELECT line, raw, json_extract_string(object, [{", ".join(asked)}]) AS cells,
-                coalesce(fault, if(object IS NULL, 'not a whole JSON object', NULL)) AS fault
-            FROM {objects}
-        )"""
-        cells = {
-            name: f"coalesce({', '.join(f'cells[{asked.index(p) + 1}]' for p in spellings)})"
-            for name, spellings in pointers.items()
-        }
-        yield Chunk(rows, cells, keys)
-
-
-def _pointer(*keys: str) -> str:
-    return literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys))
+        keys = sorted({*keys, *objects.keys_in(db, "chunk")})
+        for name in set(names) - found:
+            if matches(name, keys) or ("." in name and objects.has_nested(db, "chunk", name)):
+                found.add(name)
+        yield Chunk(*objects.parsed("chunk", [name for name in names if name in found], keys), keys)
 
 
 def _parquet(db: duckdb.DuckDBPyConnection, path: Path, names: Sequence[str]) -> Iterator[Chunk]:

@@ -55,7 +55,9 @@ class LogReader:
                 wanted = wanted_columns(source.role, mapping, layout)
                 file = staging.StagedFile(source, file_format(source.path), wanted)
                 decimal = mapping.decimal if file.format == "csv" else "."
-                rules = Rules(source, mapping, layout, wanted, decimal, earliest, latest)
+                # What a resumed file holds from before `earliest` is learned already, not late.
+                bounds = str(earliest) if source.after == NEVER else None, str(latest)
+                rules = Rules(source.role, mapping, layout, wanted, decimal, *bounds, source.digest)
                 with _reported(str(source.path)):
                     staging.stage(db, number, file, rules)
                 self._files.append(file)

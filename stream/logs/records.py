@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from stream.duration import NEVER
 from stream.events import IMPRESSION, ITEM_UPDATE, UNDATED, USER_UPDATE, EventLayout
 from stream.logs import cells
 from stream.logs.cells import literal
@@ -10,7 +9,7 @@ from stream.logs.columns import field_keys
 from stream.logs.formats import Chunk
 from stream.logs.mapping import InputMapping, Label
 from stream.logs.slates import one_row_per_item
-from stream.logs.sources import Source
+from stream.logs.sources import Role
 from stream.logs.times import MICROSECONDS, Epoch, as_time, is_too_early
 
 TOO_OLD = "older than what the run still holds"
@@ -18,6 +17,7 @@ TOO_NEW = "over an hour ahead of the wall clock"
 OTHER_UNIT = "ts is not in the unit of the rest of its file"
 COMMA = "a number has a comma"
 LONGEST_RAW = 65_536
+LONGEST_ID = 4096
 _IDS = ("user_id", "item_id", "impression_id", "event_id")
 
 
@@ -25,13 +25,14 @@ _IDS = ("user_id", "item_id", "impression_id", "event_id")
 class Rules:
     """What holds for every chunk of one file."""
 
-    source: Source
+    role: Role
     mapping: InputMapping
     layout: EventLayout
     wanted: dict[str, str]
     decimal: str
-    earliest: int
-    latest: int
+    earliest: str | None  # These two are SQL.
+    latest: str
+    digest: str = ""
 
 
 class RecordQuery:
@@ -40,7 +41,7 @@ class RecordQuery:
     def __init__(self, chunk: Chunk, rules: Rules, epoch: Epoch | None) -> None:
         self._chunk, self._rules, self._epoch = chunk, rules, epoch
         self._mapping, self._layout = rules.mapping, rules.layout
-        self._is_log = rules.source.role == "log"
+        self._is_log = rules.role == "log"
         self._present = {key: name for key, name in rules.wanted.items() if name in chunk.cells}
         self._readings: dict[str, str] = {}
         self._staged: dict[str, str] = {}
@@ -55,6 +56,11 @@ class RecordQuery:
             if f"label_{self._layout.kinds[task]}" in self._present:
                 self._read_label(task, label)
         self._bound_ts()
+
+    @property
+    def columns(self) -> list[str]:
+        """What the query stages besides `line`, `slot`, `reason` and `raw`."""
+        return list(self._staged)
 
     def sql(self) -> str:
         readings = ", ".join(f"{sql} AS {key}_as" for key, sql in self._readings.items())
@@ -76,6 +82,10 @@ class RecordQuery:
     def _text(self) -> str:
         found = {key: self._chunk.cells[name] for key, name in self._present.items()}
         found = dict.fromkeys(["type", "ts", *_IDS], "NULL::VARCHAR") | found
+        if self._chunk.messages:
+            found["implied"] = "implied"
+            if self._mapping.keep_repeats:
+                found["name"] = "name"
         named = ", ".join(f'{sql} AS "{key}"' for key, sql in found.items())
         trimmed = ", ".join(cells.trimmed(f'"{key}"') + f' AS "{key}"' for key in found)
         rows = f"""SELECT line, raw, fault, {trimmed}
@@ -97,10 +107,8 @@ class RecordQuery:
     def _read_kind(self) -> None:
         mapping = self._mapping
         if not self._is_log:
-            self._read(
-                "kind", str(USER_UPDATE if self._rules.source.role == "users" else ITEM_UPDATE)
-            )
-        elif "type" not in self._present and not mapping.columns.get("type"):
+            self._read("kind", str(USER_UPDATE if self._rules.role == "users" else ITEM_UPDATE))
+        elif not (self._chunk.messages or "type" in self._present or mapping.columns.get("type")):
             self._read("kind", str(IMPRESSION))
         else:
             ours = self._layout.kinds | {mapping.exposure: IMPRESSION}
@@ -111,9 +119,17 @@ class RecordQuery:
             exact = " ".join(f"WHEN {literal(name)} THEN {kind}" for name, kind in kinds.items())
             loose = " ".join(f"WHEN {_loose(literal(n))} THEN {kind}" for n, kind in kinds.items())
             other = f"CASE {_loose(cells.as_id('type', ()))} {loose} END"
-            self._read("kind", f"CASE type {exact} ELSE {other} END")
-            self._staged["unknown_type"] = "CASE WHEN kind_as IS NULL THEN left(type, 40) END"
-            self._faults += [("type IS NULL", "missing type"), ("kind_as IS NULL", "unknown type")]
+            read, untyped = f"CASE type {exact} ELSE {other} END", "type IS NULL"
+            if self._chunk.messages:
+                implied = " ".join(f"WHEN {literal(name)} THEN {n}" for name, n in ours.items())
+                plainly = IMPRESSION if mapping.labels or not mapping.column("type") else "NULL"
+                read = f"""CASE WHEN type IS NOT NULL THEN {read} WHEN implied IS NULL
+                    THEN {plainly} ELSE CASE implied {implied} END END"""
+                untyped += " AND implied IS NULL AND kind_as IS NULL"
+            self._read("kind", read)
+            written = "coalesce(type, implied)" if self._chunk.messages else "type"
+            self._staged["unknown_type"] = f"CASE WHEN kind_as IS NULL THEN left({written}, 40) END"
+            self._faults += [(untyped, "missing type"), ("kind_as IS NULL", "unknown type")]
 
     def _read_ts(self) -> None:
         self._read("ts", self._time("ts"), None if self._is_log else f"coalesce(ts_as, {UNDATED})")
@@ -128,12 +144,11 @@ class RecordQuery:
         if not self._is_log:
             return
         if self._epoch and self._epoch.least:
-            least = round(self._epoch.least * MICROSECONDS[self._epoch.unit])
+            least = self._epoch.least
             small = f"CASE WHEN ts_as < {least} THEN try_cast(ts AS DOUBLE) IS NOT NULL END"
             self._faults.append((f"kind_as >= {IMPRESSION} AND {small}", OTHER_UNIT))
         self._faults.append((f"ts_as > {self._rules.latest}", TOO_NEW))
-        # What a resumed file holds from before `earliest` is learned already, not late.
-        if self._rules.source.after == NEVER:
+        if self._rules.earliest:
             old = f"kind_as >= {IMPRESSION} AND ts_as < {self._rules.earliest}"
             self._faults.append((old, TOO_OLD))
 
@@ -141,19 +156,23 @@ class RecordQuery:
         for key in _IDS:
             self._read(key, cells.as_id(key, self._mapping.nulls) if key in self._present else key)
             if key in self._present:
-                self._faults += [
+                flaws = [
                     (cells.is_nested(key), f"{key} is a list or an object"),
                     (cells.is_rounded(key), f"{key} was saved as a float and has lost digits"),
+                    (f"strlen({key}) > {LONGEST_ID}", f"{key} is longer than {LONGEST_ID} bytes"),
                 ]
+                cases = " ".join(f"WHEN {test} THEN {n}" for n, (test, _) in enumerate(flaws))
+                self._readings[f"{key}_flaw"] = f"CASE {cases} END"
+                self._faults += [(f"{key}_flaw_as = {n}", why) for n, (_, why) in enumerate(flaws)]
+                self._staged[key] = f"CASE WHEN {key}_flaw_as IS NULL THEN {key}_as END"
         self._faults += [
             (f"user_id_as IS NULL AND kind_as = {USER_UPDATE}", missing("user_id")),
             (f"item_id_as IS NULL AND kind_as <> {USER_UPDATE}", missing("item_id")),
         ]
         if self._mapping.keep_repeats and self._is_log:
-            digest = literal(self._rules.source.digest[:16])
-            self._staged["event_id"] = (
-                f"coalesce(event_id_as, concat_ws(':', {digest}, line, slot))"
-            )
+            name = "name" if self._chunk.messages else f"{literal(self._rules.digest[:16])}, line"
+            given = self._staged["event_id"]
+            self._staged["event_id"] = f"coalesce({given}, concat_ws(':', {name}, slot))"
 
     def _read_numbers(self) -> None:
         numbers = {key: key for key in ("value", "position", "propensity")}

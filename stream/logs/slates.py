@@ -8,6 +8,8 @@ from stream.logs.columns import field_keys
 from stream.logs.mapping import InputMapping
 
 LONGEST_SLATE = 10_000
+LARGEST_EVENTS = 4 << 20
+TOO_LARGE = f"the record's events take over {LARGEST_EVENTS >> 20} MB"
 UNEVEN = "a list is not as long as the slate"
 
 
@@ -42,6 +44,13 @@ def one_row_per_item(
             lists[key] = f"""CASE WHEN {cells.is_nested("item_id")}
                 AND {cells.is_nested(f'"{key}"')} THEN {listed} END"""
     faults += [f"WHEN len({key}_list) <> len(item_id_list) THEN '{UNEVEN}'" for key in lists]
+    # Judged before the row is multiplied, which could take gigabytes.
+    shared = [key for key in present if not (key in labels and labels[key].ids)]
+    shared = [f"if({key}_list IS NULL, {key}, NULL)" if key in lists else key for key in shared]
+    repeated = " + ".join(["0", *(f"coalesce(strlen({cell}), 0)" for cell in shared)])
+    faults.append(
+        f"WHEN len(item_id_list) * ({repeated}) > {LARGEST_EVENTS} THEN {cells.literal(TOO_LARGE)}"
+    )
     split = ", ".join(f"{sql} AS {key}_list" for key, sql in lists.items())
     elements = ", ".join(
         f"""CASE WHEN {key}_list IS NULL THEN nullif("{key}", '[]')

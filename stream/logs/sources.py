@@ -50,6 +50,19 @@ def find_sources(
         raise InputError("no log was given")
     first = Path(patterns[0]).expanduser()
     log_dir = first.absolute() if first.is_dir() else logs[0].parent
+    tables = _table_files(mapping, log_dir)
+    taken = {path.resolve() for path, _ in tables}
+    files: list[tuple[Path, Role]] = [(path, "log") for path in logs if path.resolve() not in taken]
+    if not files:
+        raise InputError(f"{logs[0]} is a table in the config, and no log was given beside it")
+    return _distinct(files + tables)
+
+
+def find_tables(mapping: InputMapping, log_dir: Path) -> list[Source]:
+    return _distinct(_table_files(mapping, log_dir))
+
+
+def _table_files(mapping: InputMapping, log_dir: Path) -> list[tuple[Path, Role]]:
     tables: list[tuple[Path, Role]] = []
     for role in get_args(Role):
         if table := mapping.table(role):
@@ -58,12 +71,12 @@ def find_sources(
             except InputError as error:
                 raise InputError(f"input.{role}.path: {error}") from None
             tables += [(path, role) for path in paths]
-    taken = {path.resolve() for path, _ in tables}
-    files: list[tuple[Path, Role]] = [(path, "log") for path in logs if path.resolve() not in taken]
-    if not files:
-        raise InputError(f"{logs[0]} is a table in the config, and no log was given beside it")
+    return tables
+
+
+def _distinct(files: Sequence[tuple[Path, Role]]) -> list[Source]:
     sources: dict[tuple[Role, str], Source] = {}
-    for path, role in files + tables:
+    for path, role in files:
         source = Source(path, role, _digest(path))
         sources.setdefault((role, source.digest), source)
     return list(sources.values())

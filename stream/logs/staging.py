@@ -42,13 +42,18 @@ class StagedFile:
         return sum(self.reasons.values())
 
 
-def connect(scratch: Path, mapping: InputMapping, layout: EventLayout) -> duckdb.DuckDBPyConnection:
-    """A database with an empty table `staged`, which spills into `scratch`."""
+def connect(
+    scratch: Path | None, mapping: InputMapping, layout: EventLayout
+) -> duckdb.DuckDBPyConnection:
+    """A database with an empty table `staged`, which spills into `scratch`.
+
+    With no `scratch` it is for batches that are in memory already, and takes one thread.
+    """
     db = duckdb.connect(
         config={
-            "memory_limit": MEMORY_LIMIT,
-            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
-            "temp_directory": str(scratch),
+            "memory_limit": MEMORY_LIMIT if scratch else "-1",
+            "threads": min(os.cpu_count() or 1, _MOST_THREADS) if scratch else 1,
+            "temp_directory": str(scratch or ""),
             "preserve_insertion_order": False,
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
@@ -63,17 +68,38 @@ def connect(scratch: Path, mapping: InputMapping, layout: EventLayout) -> duckdb
             db.execute(trial)
         except duckdb.Error as error:
             raise ConfigError(f"input.{setting}: {str(error).partition('Error: ')[2]}") from None
-    columns = [
-        f'"{key}" {_SQL_TYPES.get(str(kind), "VARCHAR")}'
-        for key, kind in zip(_event_keys(layout), layout.schema.types, strict=True)
-    ]
-    for task in mapping.labels:
-        columns += [f"label_{layout.kinds[task]} BIGINT", f"value_{layout.kinds[task]} DOUBLE"]
+    columns = [f'"{key}" {kind}' for key, kind in _types(mapping, layout).items()]
     db.execute(
         f"""CREATE TABLE staged (file INTEGER, line BIGINT, slot INTEGER, reason VARCHAR,
         raw VARCHAR, unknown_type VARCHAR, {", ".join(columns)})"""
     )
     return db
+
+
+def as_staged(query: RecordQuery, mapping: InputMapping, layout: EventLayout) -> str:
+    """The query's rows with the columns that events are made from, typed as in `staged`."""
+    columns = [
+        f"""{f'"{key}"' if key in query.columns else "NULL"}::{kind} AS "{key}" """
+        for key, kind in _types(mapping, layout).items()
+    ]
+    return f"SELECT line, slot, reason, {', '.join(columns)} FROM ({query.sql()})"
+
+
+def with_labels(rows: str, kept: Sequence[str], mapping: InputMapping, layout: EventLayout) -> str:
+    """SQL for the event of each staged row and of each label in it, after the columns `kept`."""
+    columns = ", ".join([*kept, *(f'"{key}"' for key in _event_keys(layout))])
+    parts = [f"SELECT {columns} FROM {rows}"]
+    in_row = [layout.kinds[task] for task in mapping.labels]
+    for n in in_row:
+        # A label is no earlier than its parents in the same row, which have to be set first.
+        line = [n, *takewhile(in_row.__contains__, layout.ancestors(n))]
+        parts.append(
+            f"""SELECT {", ".join(kept)}, greatest({", ".join(f"label_{k}" for k in line)}) AS ts,
+                {n}::TINYINT AS kind, user_id, item_id, impression_id, event_id,
+                ts AS impression_ts, value_{n} AS value
+            FROM {rows} WHERE label_{n} IS NOT NULL"""
+        )
+    return " UNION ALL BY NAME ".join(parts)
 
 
 def stage(db: duckdb.DuckDBPyConnection, number: int, file: StagedFile, rules: Rules) -> None:
@@ -83,7 +109,7 @@ def stage(db: duckdb.DuckDBPyConnection, number: int, file: StagedFile, rules: R
     for chunk in read_chunks(db, file.source.path, names, mapping.encoding):
         file.columns = chunk.columns
         file.found |= {key for key, name in file.wanted.items() if name in chunk.cells}
-        epoch = epoch or _sample_epoch(db, chunk, rules)
+        epoch = epoch or _sample_epoch(db, chunk, rules, file.source.path)
         # Zero and negative numbers tell nothing of the unit, but are still times.
         query = RecordQuery(chunk, rules, epoch or (None if mapping.time_format else Epoch()))
         db.execute(f"INSERT INTO staged BY NAME SELECT {number} AS file, * FROM ({query.sql()})")
@@ -119,23 +145,15 @@ def define_events(
 ) -> None:
     """Define the view `events`: those still to be learned, in the columns of the event schema."""
     keys = _event_keys(layout)
-    parts = ["SELECT file, " + ", ".join(f'"{key}"' for key in keys) + " FROM accepted"]
-    in_row = [layout.kinds[task] for task in mapping.labels]
-    for n in in_row:
-        # A label is no earlier than its parents in the same row, which have to be set first.
-        line = [n, *takewhile(in_row.__contains__, layout.ancestors(n))]
-        parts.append(
-            f"""SELECT file, greatest({", ".join(f"label_{k}" for k in line)}) AS ts,
-                {n}::TINYINT AS kind, user_id, item_id, impression_id, event_id,
-                ts AS impression_ts, value_{n} AS value
-            FROM accepted WHERE label_{n} IS NOT NULL"""
-        )
     db.execute("CREATE TABLE files (file INTEGER, is_log BOOLEAN, after BIGINT)")
     rows = ", ".join(f"({n}, {s.role == 'log'}, {s.after})" for n, s in enumerate(sources))
     if rows:
         db.execute(f"INSERT INTO files VALUES {rows}")
-    everything = f"({' UNION ALL BY NAME '.join(parts)}) JOIN files USING (file)"
+    everything = f"({with_labels('accepted', ['file'], mapping, layout)}) JOIN files USING (file)"
     [(last,)] = db.execute(f"SELECT max(ts) FROM {everything} WHERE is_log").fetchall()
+    if all(source.role != "log" for source in sources):
+        # Tables by themselves are for a live run, whose rows wait until the clock gets to them.
+        last = -NEVER
     db.execute(
         f"""CREATE VIEW events AS SELECT {", ".join(f'"{key}"' for key in keys)} FROM {everything}
         WHERE ts > after AND ts <= {UNDATED if last is None else last}
@@ -143,12 +161,24 @@ def define_events(
     )
 
 
+def _types(mapping: InputMapping, layout: EventLayout) -> dict[str, str]:
+    types = {
+        key: _SQL_TYPES.get(str(kind), "VARCHAR")
+        for key, kind in zip(_event_keys(layout), layout.schema.types, strict=True)
+    }
+    for task in mapping.labels:
+        types |= {f"label_{layout.kinds[task]}": "BIGINT", f"value_{layout.kinds[task]}": "DOUBLE"}
+    return types
+
+
 def _event_keys(layout: EventLayout) -> list[str]:
     fields = list(field_keys(layout))
     return layout.schema.names[: len(layout.schema) - len(fields)] + fields
 
 
-def _sample_epoch(db: duckdb.DuckDBPyConnection, chunk: Chunk, rules: Rules) -> Epoch | None:
+def _sample_epoch(
+    db: duckdb.DuckDBPyConnection, chunk: Chunk, rules: Rules, path: Path
+) -> Epoch | None:
     times = [
         chunk.cells[name]
         for key, name in rules.wanted.items()
@@ -169,4 +199,4 @@ def _sample_epoch(db: duckdb.DuckDBPyConnection, chunk: Chunk, rules: Rules) -> 
         return None
     if rules.mapping.time_format:
         return dated_epoch(numbers)
-    return judge_epoch(numbers, rules.source.path)
+    return judge_epoch(numbers, path)

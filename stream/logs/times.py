@@ -8,6 +8,7 @@ from pathlib import Path
 from stream.duration import NEVER
 from stream.errors import InputError
 from stream.logs.cells import as_number, literal
+from stream.logs.mapping import InputMapping
 
 MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 
@@ -20,10 +21,22 @@ _DIGITS_OF_A_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])
 
 @dataclass(frozen=True)
 class Epoch:
-    """How a file's numbers are times. One below `least` is not in the unit of the others."""
+    """How a file's numbers are times. A time before `least` is not in the unit of the others.
 
-    unit: str = "ms"
-    least: float | None = None
+    With `dated`, `unit` is only for numbers that are a date of our time in no unit. With no
+    `unit`, those are not times.
+    """
+
+    unit: str | None = "ms"
+    least: int | None = None
+    dated: bool = False
+
+
+def record_epoch(mapping: InputMapping) -> Epoch:
+    """For a record that has no file to judge its unit by."""
+    if mapping.time_unit != "auto":
+        return Epoch(mapping.time_unit)
+    return Epoch(None if mapping.time_format else "ms", dated=True)
 
 
 def dated_epoch(numbers: Sequence[float]) -> Epoch | None:
@@ -33,7 +46,7 @@ def dated_epoch(numbers: Sequence[float]) -> Epoch | None:
         # Milliseconds counted from 0 pass through the range of seconds, but do not start in it.
         first = low if unit == "s" else middle
         if first * size / 1e6 >= _FIRST and middle * size / 1e6 < _LAST:
-            return Epoch(unit, middle / 100)
+            return Epoch(unit, round(middle / 100 * size))
     return None
 
 
@@ -60,14 +73,7 @@ def as_time(cell: str, epoch: Epoch | None, time_format: str | None, decimal: st
     if time_format:
         readings.append(f"epoch_us(try_strptime({cell}, {literal(time_format)})::TIMESTAMPTZ)")
     if epoch:
-        number = as_number(cell, decimal)
-        if epoch.unit == "ns":
-            readings.append(f"try_cast({cell} AS BIGINT) // 1000")
-        # The cap keeps a huge number from overflowing; it is still refused as being in the future.
-        readings.append(
-            f"""CASE WHEN isfinite({number}) THEN
-            try_cast(least({number} * {MICROSECONDS[epoch.unit]:e}, {-NEVER}) AS BIGINT) END"""
-        )
+        readings.append(_as_epoch(cell, epoch, decimal))
     # Without the test for a year first, DuckDB reads 01-02-03 as a day of the year 1.
     readings.append(
         rf"""CASE WHEN {cell} LIKE '____-%' OR {cell} LIKE '____/%' THEN epoch_us(coalesce(
@@ -75,6 +81,26 @@ def as_time(cell: str, epoch: Epoch | None, time_format: str | None, decimal: st
             try_cast(regexp_replace({cell}, ' ([+-][\d:]+)$', '\1') AS TIMESTAMPTZ))) END"""
     )
     return f"coalesce({', '.join(readings)})"
+
+
+def _as_epoch(cell: str, epoch: Epoch, decimal: str) -> str:
+    number = as_number(cell, decimal)
+
+    def counted_in(unit: str) -> str:
+        # The cap keeps a huge number from overflowing; it is still refused as being in the future.
+        scaled = f"try_cast(least({number} * {MICROSECONDS[unit]:e}, {-NEVER}) AS BIGINT)"
+        exact = f"try_cast({cell} AS BIGINT) // 1000"
+        return f"coalesce({exact}, {scaled})" if unit == "ns" else scaled
+
+    cases = [
+        f"""WHEN {number} >= {_FIRST * 1e6 / size:e} AND {number} < {_LAST * 1e6 / size:e}
+            THEN {counted_in(unit)}"""
+        for unit, size in sorted(MICROSECONDS.items(), key=lambda pair: pair[0] != "ms")
+        if epoch.dated
+    ]
+    if epoch.unit:
+        cases.append(f"WHEN isfinite({number}) THEN {counted_in(epoch.unit)}")
+    return f"CASE {' '.join(cases)} END"
 
 
 def is_too_early(ts: str) -> str:

@@ -1,0 +1,52 @@
+"""JSON objects as cells of text. What is read from an object depends on that object alone."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import duckdb
+
+from stream.logs.cells import literal
+from stream.logs.columns import matches
+
+NOT_AN_OBJECT = "not a whole JSON object"
+_OBJECT = r"CASE WHEN prefix(raw, '{') OR regexp_matches(raw, '^\s+\{') THEN raw END"
+
+
+def keys_in(db: duckdb.DuckDBPyConnection, rows: str) -> list[str]:
+    """The keys of the objects in the column `raw` of `rows`."""
+    query = f"SELECT DISTINCT unnest(try(json_keys(raw))) AS key FROM {rows}"
+    return db.sql(query).to_arrow_table()["key"].to_pylist()
+
+
+def has_nested(db: duckdb.DuckDBPyConnection, rows: str, name: str) -> bool:
+    """Whether any object has a field `a.b` within its field `a`."""
+    probe = f"SELECT 1 FROM {rows} WHERE try(json_exists(raw, {_pointer(*name.split('.'))}))"
+    return bool(db.execute(f"{probe} LIMIT 1").fetchone())
+
+
+def parsed(rows: str, names: Sequence[str], keys: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """`rows` with their objects parsed, and SQL over that for each of `names` that may be there.
+
+    `keys` is sorted and holds each spelling of `names` that the objects use. Spellings are tried
+    in one order, so further keys change nothing.
+    """
+    pointers = {
+        name: [_pointer(keys[place]) for place in matches(name, keys)]
+        + ([_pointer(*name.split("."))] if "." in name else [])
+        for name in names
+    }
+    asked = list(dict.fromkeys(chain(["'/'"], *pointers.values())))
+    rows = f"""(
+        SELECT * REPLACE (coalesce(fault, if(cells IS NULL, '{NOT_AN_OBJECT}', NULL)) AS fault)
+        FROM (SELECT *, try(json_extract_string({_OBJECT}, [{", ".join(asked)}])) AS cells
+            FROM {rows})
+    )"""
+    return rows, {
+        name: f"coalesce({', '.join(f'cells[{asked.index(p) + 1}]' for p in spellings)})"
+        for name, spellings in pointers.items()
+        if spellings
+    }
+
+
+def _pointer(*keys: str) -> str:
+    return literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys))
