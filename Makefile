@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint bench install kafka kafka-stop
 
 demo: $(INSTALLED)
 	$(BIN)/nearline demo
@@ -18,6 +18,12 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.parts
+
+kafka: $(INSTALLED)
+	@$(BIN)/python -m stream.kafka.local start
+
+kafka-stop: $(INSTALLED)
+	@$(BIN)/python -m stream.kafka.local stop
 
 install: $(INSTALLED)
 
