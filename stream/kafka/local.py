@@ -66,6 +66,8 @@ _SETTINGS: dict[str, object] = {
     "log.cleaner.dedupe.buffer.size": 8 << 20,
     # A start and a graceful stop each wait for a heartbeat or two.
     "broker.heartbeat.interval.ms": 250,
+    # A start after a kill waits for the dead node's session to run out.
+    "broker.session.timeout.ms": 3000,
 }
 
 
