@@ -67,6 +67,8 @@ def check_named_columns(
 ) -> None:
     """Refuse a config that names a column which no file has."""
     found = {key for file in files for key in file.found}
+    if any(file.format == "archive" for file in files):
+        found.add("type")  # Its topics may have implied every one.
     logs = [file for file in files if file.source.role == "log"]
     for key in logs[0].wanted if logs else ():
         if key in found:
@@ -108,7 +110,7 @@ def check_rejected(db: duckdb.DuckDBPyConnection, files: Sequence[StagedFile], m
     groups += [
         {n: file}
         for n, file in new.items()
-        if file.records >= _JUDGED_ALONE or file.source.role != "log"
+        if (file.records >= _JUDGED_ALONE and file.format != "archive") or file.source.role != "log"
     ]
     for group in groups:
         records = sum(file.records for file in group.values())

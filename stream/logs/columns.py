@@ -9,6 +9,10 @@ from stream.events import EventLayout
 from stream.logs.mapping import RESERVED, InputMapping
 from stream.logs.sources import Role
 
+# What `publish` adds to a record whose file said more of it than the record does: why it is
+# rejected, and its place in the file.
+VERDICT, ORIGIN = "nearline_rejected", "nearline_origin"
+
 
 def plain(name: str) -> str:
     """A name without what people vary in it: `User ID`, `userId` and `user_id` are alike."""
@@ -55,6 +59,7 @@ def wanted_columns(role: Role, mapping: InputMapping, layout: EventLayout) -> di
         fields = {key: name for key, name in fields.items() if name in own}
     else:
         wanted = {name: mapping.column(name) for name in RESERVED}
+        wanted |= {"verdict": VERDICT, "origin": ORIGIN}
         for task, label in mapping.label_columns.items():
             n = layout.kinds[task]
             wanted |= {f"label_{n}": label.column, f"time_{n}": label.time}

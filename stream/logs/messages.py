@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from duckdb.func import PythonUDFType
+from duckdb.sqltypes import BIGINT, VARCHAR
 
 from stream.events import EventLayout
 from stream.logs import objects, staging
@@ -15,10 +17,17 @@ from stream.logs.mapping import InputMapping
 from stream.logs.records import RecordQuery, Rules
 from stream.logs.slates import LARGEST_EVENTS, TOO_LARGE
 from stream.logs.times import record_epoch
-from stream.logs.values import as_text, load_hook, through_hook
+from stream.logs.values import as_text, escaped, load_hook, through_hook
 
 RECORDS = pa.schema(dict.fromkeys(["raw", "type", "reason", "user_id", "item_id"], pa.string()))
 _MOST_SPELLINGS = 200
+_MESSAGE = ("raw", "fault", "implied", "place")
+# DuckDB plans a prepared query anew on each call if it scans a table, which takes over 10 ms. So
+# the batch comes in through a function, which is asked for consecutive lines.
+_MESSAGES = """(
+    SELECT line, unnest(message) FROM (
+        SELECT line, message(line) AS message FROM (SELECT unnest(range($1::BIGINT)) AS line))
+)"""
 
 
 @dataclass(frozen=True)
@@ -35,8 +44,21 @@ class MessageDecoder:
         self._mapping, self._layout = mapping, layout
         self._hook = load_hook(hook) if hook else None
         self._wanted = wanted_columns("log", mapping, layout)
+        self._asked = set(map(plain, self._wanted.values()))
+        self._spellings: set[str] = set()
         self._db = staging.connect(None, mapping, layout)
-        self._spellings: set[str] | None = None
+        # The function holds this list and not the decoder, which could then never be freed.
+        held = self._held = list[pa.Array]()
+        self._db.create_function(
+            "message",
+            lambda lines: held[0].slice(lines[0].as_py(), len(lines)),
+            [BIGINT],
+            self._db.struct_type(dict.fromkeys(_MESSAGE, VARCHAR)),
+            type=PythonUDFType.ARROW,
+            side_effects=True,
+        )
+        self._db.execute(f"PREPARE keys AS {objects.keys_of(_MESSAGES)}")
+        self._prepare()
 
     def decode(
         self,
@@ -57,31 +79,38 @@ class MessageDecoder:
             values, faults = through_hook(self._hook, values, (topics[n][0] for n in run.tolist()))
         raw = as_text(values, faults)
         fault = _scattered(pa.array(faults.values(), pa.string()), list(faults), len(raw))
-        chunk = {"line": np.arange(len(raw)), "raw": raw, "fault": fault, "implied": implied}
-        if self._mapping.keep_repeats:
-            chunk["name"] = names()
-        return self._settle(self._read(pa.table(chunk), earliest, latest), raw, implied)
+        places = names() if self._mapping.keep_repeats else pa.nulls(len(raw))
+        columns = [raw, fault, implied, places.cast(pa.string())]
+        self._held[:] = [pa.StructArray.from_arrays(columns, _MESSAGE)]
+        with staging.interruptible():
+            self._learn_spellings(self._execute("keys", len(raw))["key"].to_pylist())
+            rows = self._execute("events", len(raw), earliest, latest)
+        return self._settle(rows, raw, implied)
 
-    def _read(self, chunk: pa.Table, earliest: int, latest: int) -> pa.RecordBatch:
-        """A row for each event, of rejected records too, with its `line`, `slot` and `reason`."""
-        self._db.register("chunk", chunk)
-        asked = set(map(plain, self._wanted.values()))
-        spellings = {key for key in objects.keys_in(self._db, "chunk") if plain(key) in asked}
-        known = self._spellings or set()
-        if self._spellings is None or not spellings <= known or len(known) > _MOST_SPELLINGS:
-            self._spellings = spellings if len(known) > _MOST_SPELLINGS else spellings | known
-            self._db.execute(f"PREPARE read AS {self._query(sorted(self._spellings))}")
-        rows = self._db.sql(f"EXECUTE read({earliest}::BIGINT, {latest}::BIGINT)").to_arrow_table()
-        return pa.record_batch([c.combine_chunks() for c in rows.columns], schema=rows.schema)
+    def _execute(self, query: str, *numbers: int) -> pa.RecordBatch:
+        arguments = ", ".join(f"({number})::BIGINT" for number in numbers)
+        rows = self._db.sql(f"EXECUTE {query}({arguments})").to_arrow_table()
+        columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in rows.columns]
+        return pa.record_batch(columns, schema=rows.schema)
 
-    def _query(self, keys: list[str]) -> str:
-        mapping, layout = self._mapping, self._layout
-        rows, cells = objects.parsed("chunk", list(self._wanted.values()), keys)
-        rules = Rules("log", mapping, layout, self._wanted, ".", "$1::BIGINT", "$2::BIGINT")
+    def _learn_spellings(self, keys: list[str]) -> None:
+        spellings = {key for key in keys if plain(key) in self._asked}
+        if len(self._spellings) <= _MOST_SPELLINGS:
+            spellings |= self._spellings
+        if spellings != self._spellings:
+            self._spellings = spellings
+            self._prepare()
+
+    def _prepare(self) -> None:
+        """A row for each event, of rejected records too, after its `line`, `slot` and `reason`."""
+        mapping, layout, keys = self._mapping, self._layout, sorted(self._spellings)
+        rows, cells = objects.parsed(_MESSAGES, list(self._wanted.values()), keys)
+        rules = Rules("log", mapping, layout, self._wanted, ".", "$2::BIGINT", "$3::BIGINT")
         query = RecordQuery(Chunk(rows, cells, keys, messages=True), rules, record_epoch(mapping))
-        return f"""WITH records AS (
-                {staging.as_staged(query, mapping, layout)}
-            ) {staging.with_labels("records", ["line", "slot", "reason"], mapping, layout)}"""
+        self._db.execute(
+            f"""PREPARE events AS WITH records AS ({staging.as_staged(query, mapping, layout)})
+            {staging.with_labels("records", ["line", "slot", "reason"], mapping, layout)}"""
+        )
 
     def _settle(self, rows: pa.RecordBatch, raw: pa.Array, implied: pa.Array) -> Decoded:
         """Give each record the reason of its first bad item, and keep the others' events."""
@@ -102,6 +131,9 @@ class MessageDecoder:
         if reason.null_count < len(raw):
             kept = reason.is_null().to_numpy(zero_copy_only=False)[line]
             events, line = events.filter(kept), line[kept]
+            cut = pc.equal(reason, TOO_LARGE).fill_null(False)
+            shown = [escaped(value) for value in raw.filter(cut).cast(pa.binary()).to_pylist()]
+            raw = pc.replace_with_mask(raw, cut, pa.array(shown, pa.string())) if shown else raw
         return Decoded(events, line, pa.record_batch([raw, implied, reason, *ids], schema=RECORDS))
 
 

@@ -1,6 +1,6 @@
 """JSON objects as cells of text. What is read from an object depends on that object alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 import duckdb
@@ -8,14 +8,14 @@ import duckdb
 from stream.logs.cells import literal
 from stream.logs.columns import matches
 
+EMPTY = "empty record"
 NOT_AN_OBJECT = "not a whole JSON object"
 _OBJECT = r"CASE WHEN prefix(raw, '{') OR regexp_matches(raw, '^\s+\{') THEN raw END"
 
 
-def keys_in(db: duckdb.DuckDBPyConnection, rows: str) -> list[str]:
-    """The keys of the objects in the column `raw` of `rows`."""
-    query = f"SELECT DISTINCT unnest(try(json_keys(raw))) AS key FROM {rows}"
-    return db.sql(query).to_arrow_table()["key"].to_pylist()
+def keys_of(rows: str) -> str:
+    """A query for each `key` of the objects in the column `raw` of `rows`."""
+    return f"SELECT DISTINCT unnest(try(json_keys(raw))) AS key FROM {rows}"
 
 
 def has_nested(db: duckdb.DuckDBPyConnection, rows: str, name: str) -> bool:
@@ -46,6 +46,20 @@ def parsed(rows: str, names: Sequence[str], keys: Sequence[str]) -> tuple[str, d
         for name, spellings in pointers.items()
         if spellings
     }
+
+
+def built(members: Iterable[tuple[str, str]]) -> str:
+    """SQL for an object, from each key and SQL for its value."""
+    return f"json_object({', '.join(f'{literal(key)}, {sql}' for key, sql in members)})::VARCHAR"
+
+
+def patched(record: str, members: dict[str, str]) -> str:
+    """SQL for an object with these members set, but for those that are null."""
+    if not members:
+        return record
+    # In a patch a null removes a member, so a first merge takes the nulls out of the patch.
+    patch = f"json_merge_patch('{{}}', {built(members.items())})"
+    return f"json_merge_patch({record}, {patch})::VARCHAR"
 
 
 def _pointer(*keys: str) -> str:

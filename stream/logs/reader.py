@@ -2,23 +2,18 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream.duration import NEVER
-from stream.errors import InputError
 from stream.events import IMPRESSION, REJECTED, EventLayout
 from stream.logs import checks, staging
-from stream.logs.columns import wanted_columns
-from stream.logs.formats import file_format
 from stream.logs.mapping import InputMapping
-from stream.logs.records import Rules
 from stream.logs.sources import Source
 
 _REJECTED_ROWS = 1 << 14
@@ -47,18 +42,13 @@ class LogReader:
     ) -> None:
         self._mapping, self._layout = mapping, layout
         self._files: list[staging.StagedFile] = []
-        with ExitStack() as held, _reported("the logs"):
+        with ExitStack() as held, staging.reported("the logs"):
             scratch.mkdir(parents=True, exist_ok=True)
             spill = held.enter_context(tempfile.TemporaryDirectory(prefix="logs-", dir=scratch))
             db = self._db = held.enter_context(staging.connect(Path(spill), mapping, layout))
             for number, source in enumerate(sources):
-                wanted = wanted_columns(source.role, mapping, layout)
-                file = staging.StagedFile(source, file_format(source.path), wanted)
-                decimal = mapping.decimal if file.format == "csv" else "."
-                # What a resumed file holds from before `earliest` is learned already, not late.
-                bounds = str(earliest) if source.after == NEVER else None, str(latest)
-                rules = Rules(source.role, mapping, layout, wanted, decimal, *bounds, source.digest)
-                with _reported(str(source.path)):
+                file, rules = staging.file_rules(source, mapping, layout, earliest, latest)
+                with staging.reported(str(source.path)):
                     staging.stage(db, number, file, rules)
                 self._files.append(file)
             staging.settle(db, self._files, mapping)
@@ -87,6 +77,9 @@ class LogReader:
         """
         db, files, mapping, layout = self._db, self._files, self._mapping, self._layout
         for number, file in enumerate(files):
+            # How a stream was cut into files says nothing of its shape.
+            if file.format == "archive":
+                continue
             checks.check_required_columns(file, mapping, layout)
             checks.check_decimal_mark(db, number, file)
             if file.source.role == "log":
@@ -123,19 +116,5 @@ class LogReader:
             yield pa.concat_batches(held)
 
     def _stream(self, query: str, size: int) -> Iterator[pa.RecordBatch]:
-        with _reported("the logs"), self._db.cursor() as cursor:
+        with staging.reported("the logs"), self._db.cursor() as cursor:
             yield from cursor.sql(query).to_arrow_reader(size)
-
-
-@contextmanager
-def _reported(what: str) -> Iterator[None]:
-    """A full scratch disk, or a column of a type that DuckDB lacks, is the user's to mend."""
-    try:
-        yield
-    except (duckdb.Error, OSError) as error:
-        raise InputError(f"{what} cannot be read: {str(error).splitlines()[0]}") from None
-    except RuntimeError as error:
-        # This is all that DuckDB leaves of a Ctrl-C during a query.
-        if str(error) == "Query interrupted":
-            raise KeyboardInterrupt from None
-        raise

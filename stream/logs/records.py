@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from stream.events import IMPRESSION, ITEM_UPDATE, UNDATED, USER_UPDATE, EventLayout
-from stream.logs import cells
+from stream.logs import cells, objects
 from stream.logs.cells import literal
 from stream.logs.columns import field_keys
 from stream.logs.formats import Chunk
@@ -15,6 +15,7 @@ from stream.logs.times import MICROSECONDS, Epoch, as_time, is_too_early
 TOO_OLD = "older than what the run still holds"
 TOO_NEW = "over an hour ahead of the wall clock"
 OTHER_UNIT = "ts is not in the unit of the rest of its file"
+UNTYPED = "missing type"
 COMMA = "a number has a comma"
 LONGEST_RAW = 65_536
 LONGEST_ID = 4096
@@ -38,13 +39,19 @@ class Rules:
 class RecordQuery:
     """Built in three layers: text in `"key"`, its reading in `key_as`, then the staged columns."""
 
-    def __init__(self, chunk: Chunk, rules: Rules, epoch: Epoch | None) -> None:
+    def __init__(
+        self, chunk: Chunk, rules: Rules, epoch: Epoch | None, carried: dict[str, str] | None = None
+    ) -> None:
+        """`carried` is SQL over the chunk for further columns, which are staged as they are."""
         self._chunk, self._rules, self._epoch = chunk, rules, epoch
         self._mapping, self._layout = rules.mapping, rules.layout
         self._is_log = rules.role == "log"
         self._present = {key: name for key, name in rules.wanted.items() if name in chunk.cells}
         self._readings: dict[str, str] = {}
-        self._staged: dict[str, str] = {}
+        self._staged = {key: f'"{key}"' for key in carried or ()}
+        self._carried = dict(carried or {})
+        if chunk.messages:
+            self._carried |= {"implied": "implied", "place": "place"}
         # The first condition that holds gives the record's reason.
         self._faults: list[tuple[str, str]] = []
         self._read_kind()
@@ -66,13 +73,13 @@ class RecordQuery:
         readings = ", ".join(f"{sql} AS {key}_as" for key, sql in self._readings.items())
         staged = ", ".join(f'{sql} AS "{key}"' for key, sql in self._staged.items())
         faults = " ".join(f"WHEN {test} THEN {literal(reason)}" for test, reason in self._faults)
-        shown = ", ".join(f'{literal(name)}, "{key}"' for key, name in self._present.items())
+        shown = objects.built((name, f'"{key}"') for key, name in self._present.items())
         # Every item of a slate has the faults of its row, and one copy of the row is enough.
         again = f"slot > 1 AND {cells.among('reason', ['unknown type', TOO_OLD, TOO_NEW])}"
         return f"""
             SELECT line, slot, reason, {staged},
                 CASE WHEN reason IS NOT NULL AND NOT ({again}) THEN left(coalesce(
-                    rtrim(raw, chr(10) || chr(13)), json_object({shown})::VARCHAR), {LONGEST_RAW})
+                    rtrim(raw, chr(10) || chr(13)), {shown}), {LONGEST_RAW})
                 END AS raw
             FROM (
                 SELECT *, coalesce(fault, CASE {faults} END) AS reason
@@ -82,14 +89,12 @@ class RecordQuery:
     def _text(self) -> str:
         found = {key: self._chunk.cells[name] for key, name in self._present.items()}
         found = dict.fromkeys(["type", "ts", *_IDS], "NULL::VARCHAR") | found
-        if self._chunk.messages:
-            found["implied"] = "implied"
-            if self._mapping.keep_repeats:
-                found["name"] = "name"
-        named = ", ".join(f'{sql} AS "{key}"' for key, sql in found.items())
+        named = ", ".join(f'{sql} AS "{key}"' for key, sql in (found | self._carried).items())
         trimmed = ", ".join(cells.trimmed(f'"{key}"') + f' AS "{key}"' for key in found)
-        rows = f"""SELECT line, raw, fault, {trimmed}
-            FROM (SELECT line, raw, fault, {named} FROM {self._chunk.rows})"""
+        verdict = found.get("verdict")
+        fault = f"coalesce(fault, nullif(left({verdict}, 100), ''))" if verdict else "fault"
+        rows = f"""SELECT * REPLACE ({trimmed})
+            FROM (SELECT line, raw, {fault} AS fault, {named} FROM {self._chunk.rows})"""
         if self._is_log and self._mapping.slates:
             return one_row_per_item(rows, self._present, self._mapping, self._layout)
         return f"SELECT *, 1 AS slot FROM ({rows})"
@@ -108,19 +113,16 @@ class RecordQuery:
         mapping = self._mapping
         if not self._is_log:
             self._read("kind", str(USER_UPDATE if self._rules.role == "users" else ITEM_UPDATE))
-        elif not (self._chunk.messages or "type" in self._present or mapping.columns.get("type")):
+        elif is_all_impressions(self._chunk, mapping):
             self._read("kind", str(IMPRESSION))
         else:
-            ours = self._layout.kinds | {mapping.exposure: IMPRESSION}
-            kinds = {theirs: ours[name] for theirs, name in mapping.types.items()}
-            for name, kind in ours.items():
-                if kind != IMPRESSION or name == mapping.exposure:
-                    kinds.setdefault(name, kind)
+            kinds = spelled_kinds(mapping, self._layout)
             exact = " ".join(f"WHEN {literal(name)} THEN {kind}" for name, kind in kinds.items())
             loose = " ".join(f"WHEN {_loose(literal(n))} THEN {kind}" for n, kind in kinds.items())
             other = f"CASE {_loose(cells.as_id('type', ()))} {loose} END"
             read, untyped = f"CASE type {exact} ELSE {other} END", "type IS NULL"
             if self._chunk.messages:
+                ours = self._layout.kinds | {mapping.exposure: IMPRESSION}
                 implied = " ".join(f"WHEN {literal(name)} THEN {n}" for name, n in ours.items())
                 plainly = IMPRESSION if mapping.labels or not mapping.column("type") else "NULL"
                 read = f"""CASE WHEN type IS NOT NULL THEN {read} WHEN implied IS NULL
@@ -129,7 +131,7 @@ class RecordQuery:
             self._read("kind", read)
             written = "coalesce(type, implied)" if self._chunk.messages else "type"
             self._staged["unknown_type"] = f"CASE WHEN kind_as IS NULL THEN left({written}, 40) END"
-            self._faults += [(untyped, "missing type"), ("kind_as IS NULL", "unknown type")]
+            self._faults += [(untyped, UNTYPED), ("kind_as IS NULL", "unknown type")]
 
     def _read_ts(self) -> None:
         self._read("ts", self._time("ts"), None if self._is_log else f"coalesce(ts_as, {UNDATED})")
@@ -170,7 +172,9 @@ class RecordQuery:
             (f"item_id_as IS NULL AND kind_as <> {USER_UPDATE}", missing("item_id")),
         ]
         if self._mapping.keep_repeats and self._is_log:
-            name = "name" if self._chunk.messages else f"{literal(self._rules.digest[:16])}, line"
+            name = origin(self._chunk, self._rules)
+            if "origin" in self._present:
+                name = f"coalesce(left(origin, {LONGEST_ID}), {name})"
             given = self._staged["event_id"]
             self._staged["event_id"] = f"coalesce({given}, concat_ws(':', {name}, slot))"
 
@@ -253,6 +257,26 @@ class RecordQuery:
                 (f"{reached} AND {self._unreadable(delay)}", f"unreadable delay of label {name}")
             )
         self._staged[key] = f"CASE WHEN {reached} THEN {when} END"
+
+
+def is_all_impressions(chunk: Chunk, mapping: InputMapping) -> bool:
+    typed = mapping.column("type") in chunk.cells or mapping.columns.get("type")
+    return not (typed or chunk.messages)
+
+
+def spelled_kinds(mapping: InputMapping, layout: EventLayout) -> dict[str, int]:
+    """The `kind` of each type that a record may name."""
+    ours = layout.kinds | {mapping.exposure: IMPRESSION}
+    kinds = {theirs: ours[name] for theirs, name in mapping.types.items()}
+    for name, kind in ours.items():
+        if kind != IMPRESSION or name == mapping.exposure:
+            kinds.setdefault(name, kind)
+    return kinds
+
+
+def origin(chunk: Chunk, rules: Rules) -> str:
+    """SQL for a name that only this record has, and that it has whenever it is read."""
+    return "place" if chunk.messages else f"{literal(rules.digest[:16] + ':')} || line"
 
 
 def missing(key: str) -> str:

@@ -21,32 +21,21 @@ def one_row_per_item(
     A row with a fault stays one row.
     """
     assert mapping.slates
-    separator, per_item = mapping.slates.separator, mapping.slates.per_item
-    labels = {f"label_{layout.kinds[task]}": x for task, x in mapping.label_columns.items()}
-    names = {key: key for key in ("position", "propensity", "value")} | field_keys(layout)
-    lists = {"item_id": cells.as_list("item_id", separator)}
+    lists = per_item({key: f'"{key}"' for key in ["item_id", *present]}, mapping, layout)
     faults = [
         f"WHEN len(item_id_list) > {LONGEST_SLATE} THEN 'slate of over {LONGEST_SLATE} items'"
     ]
-    for key in present:
-        listed = cells.as_list(f'"{key}"', separator)
-        name = names.get(key)
-        if key in labels and labels[key].ids:
-            ids = f"lambda part: {cells.as_id('trim(part)', mapping.nulls)}"
+    ids = f"lambda part: {cells.as_id('trim(part)', mapping.nulls)}"
+    for task, label in mapping.label_columns.items():
+        if label.ids and (key := f"label_{layout.kinds[task]}") in present:
+            listed = cells.as_list(key, mapping.slates.separator)
             faults.append(
                 f"""WHEN NOT list_has_all(list_transform(item_id_list, {ids}),
                 list_transform({listed}, {ids})) THEN 'a labelled item is not in the slate'"""
             )
-        elif key in labels or key == "position" or name in per_item:
-            lists[key] = listed
-        elif key.startswith(("time_", "delay_")) or (name and name not in _shared(layout)):
-            # Text may hold the separator by chance, so only a real list is one per item.
-            lists[key] = f"""CASE WHEN {cells.is_nested("item_id")}
-                AND {cells.is_nested(f'"{key}"')} THEN {listed} END"""
     faults += [f"WHEN len({key}_list) <> len(item_id_list) THEN '{UNEVEN}'" for key in lists]
     # Judged before the row is multiplied, which could take gigabytes.
-    shared = [key for key in present if not (key in labels and labels[key].ids)]
-    shared = [f"if({key}_list IS NULL, {key}, NULL)" if key in lists else key for key in shared]
+    shared = [f"if({key}_list IS NULL, {key}, NULL)" if key in lists else key for key in present]
     repeated = " + ".join(["0", *(f"coalesce(strlen({cell}), 0)" for cell in shared)])
     faults.append(
         f"WHEN len(item_id_list) * ({repeated}) > {LARGEST_EVENTS} THEN {cells.literal(TOO_LARGE)}"
@@ -66,6 +55,25 @@ def one_row_per_item(
                 FROM (SELECT *, {split} FROM ({rows}))
             )
         )"""
+
+
+def per_item(texts: dict[str, str], mapping: InputMapping, layout: EventLayout) -> dict[str, str]:
+    """SQL for each cell that may have an element per item, as a list; null where it has not."""
+    assert mapping.slates
+    labels = {f"label_{layout.kinds[task]}": x for task, x in mapping.label_columns.items()}
+    names = {key: key for key in ("position", "propensity", "value")} | field_keys(layout)
+    lists = {}
+    for key, text in texts.items():
+        listed, name = cells.as_list(text, mapping.slates.separator), names.get(key)
+        if key in labels and labels[key].ids:
+            continue
+        if key in labels or key in ("item_id", "position") or name in mapping.slates.per_item:
+            lists[key] = listed
+        elif key.startswith(("time_", "delay_")) or (name and name not in _shared(layout)):
+            # Text may hold the separator by chance, so only a real list is one per item.
+            lists[key] = f"""CASE WHEN {cells.is_nested(texts["item_id"])}
+                AND {cells.is_nested(text)} THEN {listed} END"""
+    return lists
 
 
 def _shared(layout: EventLayout) -> tuple[str, ...]:

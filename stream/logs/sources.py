@@ -15,7 +15,7 @@ from stream.errors import InputError
 from stream.logs.mapping import InputMapping
 
 Role = Literal["log", "users", "items"]
-Format = Literal["csv", "json", "parquet"]
+Format = Literal["csv", "json", "parquet", "archive"]
 
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 _FORMATS: dict[str, Format] = {

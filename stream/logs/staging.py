@@ -1,7 +1,8 @@
 """The scratch database: every record of every file, typed, and the events that they stand for."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -9,15 +10,15 @@ from pathlib import Path
 import duckdb
 
 from stream.duration import NEVER
-from stream.errors import ConfigError
+from stream.errors import ConfigError, InputError
 from stream.events import IMPRESSION, UNDATED, EventLayout
 from stream.logs import cells
-from stream.logs.columns import field_keys
-from stream.logs.formats import Chunk, read_chunks
+from stream.logs.columns import field_keys, wanted_columns
+from stream.logs.formats import Chunk, file_format, read_chunks
 from stream.logs.mapping import InputMapping
 from stream.logs.records import RecordQuery, Rules
 from stream.logs.sources import Format, Source
-from stream.logs.times import Epoch, dated_epoch, judge_epoch
+from stream.logs.times import Epoch, dated_epoch, judge_epoch, record_epoch
 
 MEMORY_LIMIT = "1GB"
 # Each thread needs its own share of the memory limit.
@@ -40,6 +41,38 @@ class StagedFile:
     @property
     def rejected(self) -> int:
         return sum(self.reasons.values())
+
+
+def file_rules(
+    source: Source, mapping: InputMapping, layout: EventLayout, earliest: int, latest: int
+) -> tuple[StagedFile, Rules]:
+    wanted = wanted_columns(source.role, mapping, layout)
+    file = StagedFile(source, file_format(source.path), wanted)
+    decimal = mapping.decimal if file.format == "csv" else "."
+    # What a resumed file holds from before `earliest` is learned already, not late.
+    bounds = str(earliest) if source.after == NEVER else None, str(latest)
+    return file, Rules(source.role, mapping, layout, wanted, decimal, *bounds, source.digest)
+
+
+@contextmanager
+def reported(what: str) -> Iterator[None]:
+    """A full scratch disk, or a column of a type that DuckDB lacks, is the user's to mend."""
+    try:
+        with interruptible():
+            yield
+    except (duckdb.Error, OSError) as error:
+        raise InputError(f"{what} cannot be read: {str(error).splitlines()[0]}") from None
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # This is all that DuckDB leaves of a Ctrl-C during a query.
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise
 
 
 def connect(
@@ -102,16 +135,25 @@ def with_labels(rows: str, kept: Sequence[str], mapping: InputMapping, layout: E
     return " UNION ALL BY NAME ".join(parts)
 
 
-def stage(db: duckdb.DuckDBPyConnection, number: int, file: StagedFile, rules: Rules) -> None:
-    mapping = rules.mapping
-    epoch = None if mapping.time_unit == "auto" else Epoch(mapping.time_unit)
+def read_file(
+    db: duckdb.DuckDBPyConnection, file: StagedFile, rules: Rules, whole: bool = False
+) -> Iterator[tuple[Chunk, Epoch | None]]:
+    """Each chunk of a file, and how its numbers are times."""
+    mapping, path = rules.mapping, file.source.path
+    judged = mapping.time_unit == "auto" and file.format != "archive"
+    epoch = None if judged else record_epoch(mapping)
     names = list(dict.fromkeys(file.wanted.values()))
-    for chunk in read_chunks(db, file.source.path, names, mapping.encoding):
+    for chunk in read_chunks(db, path, file.format, names, mapping.encoding, whole):
         file.columns = chunk.columns
         file.found |= {key for key, name in file.wanted.items() if name in chunk.cells}
-        epoch = epoch or _sample_epoch(db, chunk, rules, file.source.path)
+        epoch = epoch or _sample_epoch(db, chunk, rules, path)
         # Zero and negative numbers tell nothing of the unit, but are still times.
-        query = RecordQuery(chunk, rules, epoch or (None if mapping.time_format else Epoch()))
+        yield chunk, epoch or (None if mapping.time_format else Epoch())
+
+
+def stage(db: duckdb.DuckDBPyConnection, number: int, file: StagedFile, rules: Rules) -> None:
+    for chunk, epoch in read_file(db, file, rules):
+        query = RecordQuery(chunk, rules, epoch)
         db.execute(f"INSERT INTO staged BY NAME SELECT {number} AS file, * FROM ({query.sql()})")
 
 

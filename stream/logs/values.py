@@ -1,5 +1,6 @@
 """The values of Kafka records as JSON text, by way of the user's decoder if there is one."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream.errors import ConfigError, NearlineError
+from stream.logs.objects import EMPTY
 from stream.logs.records import LONGEST_RAW
 
 Hook = Callable[[bytes, str], object]
@@ -43,15 +45,18 @@ def through_hook(
     for at, (value, topic) in enumerate(zip(values, topics, strict=True)):
         if not value or len(value) > LONGEST_VALUE:
             continue
+        step = "the decoder"
         try:
-            decoded[at] = msgspec.json.encode(hook(value, topic))
+            record = hook(value, topic)
+            step = "writing the decoder's result as JSON"
+            decoded[at] = msgspec.json.encode(record)
         except OSError as error:
             raise NearlineError(
                 f"kafka.decoder failed on a record of {topic} ({type(error).__name__}: {error}). "
                 "The record may be sound, so the run stops rather than reject it"
             ) from error
         except Exception as error:
-            faults[at] = f"the decoder raised {type(error).__name__}"
+            faults[at] = f"{step} raised {type(error).__name__}"
     return decoded, faults
 
 
@@ -60,7 +65,7 @@ def as_text(values: Sequence[bytes | None], faults: dict[int, str]) -> pa.Array:
     data = pa.array(values, pa.large_binary())
     sizes = pc.binary_length(data).fill_null(0).to_numpy()
     for at in np.flatnonzero((sizes == 0) | (sizes > LONGEST_VALUE)).tolist():
-        faults[at] = OVERSIZED if sizes[at] else "empty record"
+        faults[at] = OVERSIZED if sizes[at] else EMPTY
     for at in _undecodable(data, 0):
         faults.setdefault(at, "invalid UTF-8")
     if faults:
@@ -70,14 +75,16 @@ def as_text(values: Sequence[bytes | None], faults: dict[int, str]) -> pa.Array:
         data = pa.array(shown, pa.large_binary())
     text = data.view(pa.large_string()).cast(pa.string())
     if pc.any(pc.starts_with(text, "\ufeff")).as_py():
-        return pc.replace_substring_regex(text, "^\ufeff", "")
+        return pc.replace_substring_regex(text, "^\ufeff+", "")
     return text
 
 
 def escaped(value: bytes) -> bytes:
     """Enough of a value to know it by. It is no JSON object, so its archived copy is rejected."""
     text = value[: 4 * LONGEST_RAW].decode(errors="backslashreplace")[:LONGEST_RAW].rstrip()
-    return (text[:-1][: LONGEST_RAW - 4] + r"\x7d" if text.endswith("}") else text).encode()
+    if text.endswith("}") and not re.search(r"(?<!\\)\\x", text):
+        text = text[:-1][: LONGEST_RAW - 4] + r"\x7d"
+    return text.encode()
 
 
 def _undecodable(data: pa.Array, first: int) -> list[int]:
