@@ -123,6 +123,32 @@ def check_rejected(db: duckdb.DuckDBPyConnection, files: Sequence[StagedFile], m
             )
 
 
+def check_timed(
+    db: duckdb.DuckDBPyConnection, files: Sequence[StagedFile], layout: EventLayout
+) -> None:
+    """Refuse to send a log in which no time is readable, since a run would reject all of it."""
+    counts = db.execute(
+        """SELECT file, count(*), count(ts), min(line), arg_min(untimed, line)
+        FROM outgoing GROUP BY file ORDER BY file"""
+    ).fetchall()
+    if not counts:
+        raise InputError(
+            f"there are no records in {_listed([str(f.source.path) for f in files], 3)}"
+        )
+    any_timed = any(timed for _, _, timed, _, _ in counts)
+    for number, records, timed, line, text in counts:
+        file = files[number]
+        if timed or (any_timed and (records < _JUDGED_ALONE or file.format == "archive")):
+            continue
+        if "ts" in file.wanted and "ts" not in file.found and file.columns:
+            raise _no_column([file], "ts", _setting("ts", "log", layout))
+        remedy = _TIMES if "ts" in file.found else _REMEDIES["not a whole JSON"]
+        raise InputError(
+            f"no record in {file.source.path} has a readable time; "
+            f"line {line} has {text!r}: {remedy}"
+        )
+
+
 def no_impressions(
     db: duckdb.DuckDBPyConnection,
     files: Sequence[StagedFile],

@@ -39,7 +39,8 @@ class Chunk:
     columns: list[str]  # All the names that it has.
     # Kafka records, each read by itself. `rows` also has the `implied` type and a unique `place`.
     messages: bool = False
-    record: str = "raw"  # Where `whole` rows are asked for: all their cells, as a JSON object.
+    # Where `whole` rows are asked for: all their cells, as a JSON object.
+    record: str = objects.UNENDED
 
 
 def file_format(path: Path) -> Format:

@@ -10,6 +10,7 @@ from stream.logs.columns import matches
 
 EMPTY = "empty record"
 NOT_AN_OBJECT = "not a whole JSON object"
+UNENDED = "rtrim(raw, chr(10) || chr(13))"
 _OBJECT = r"CASE WHEN prefix(raw, '{') OR regexp_matches(raw, '^\s+\{') THEN raw END"
 
 

@@ -79,7 +79,7 @@ class RecordQuery:
         return f"""
             SELECT line, slot, reason, {staged},
                 CASE WHEN reason IS NOT NULL AND NOT ({again}) THEN left(coalesce(
-                    rtrim(raw, chr(10) || chr(13)), {shown}), {LONGEST_RAW})
+                    {objects.UNENDED}, {shown}), {LONGEST_RAW})
                 END AS raw
             FROM (
                 SELECT *, coalesce(fault, CASE {faults} END) AS reason

@@ -203,7 +203,7 @@ def test_extreme_cells_never_raise(shape, time_format):
     for record in records:
         record.update({key: chance.choice(extremes) for key in chance.sample(sorted(record), 2)})
     decoded = decoder(**SHAPES[shape], time_format=time_format)(*records)
-    assert len(decoded.records) == 600
+    assert 0 < decoded.records["reason"].null_count < 600
 
 
 def test_a_record_keeps_its_ids_and_whole_text_when_its_time_is_rejected():
