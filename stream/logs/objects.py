@@ -11,17 +11,19 @@ from stream.logs.columns import matches
 EMPTY = "empty record"
 NOT_AN_OBJECT = "not a whole JSON object"
 UNENDED = "rtrim(raw, chr(10) || chr(13))"
-_OBJECT = r"CASE WHEN prefix(raw, '{') OR regexp_matches(raw, '^\s+\{') THEN raw END"
+# TRY would save a parse, but one malformed row then makes its thousands of neighbours slow.
+_OBJECT = r"""CASE WHEN (prefix(raw, '{') OR regexp_matches(raw, '^\s+\{')) AND json_valid(raw)
+    THEN raw END"""
 
 
 def keys_of(rows: str) -> str:
     """A query for each `key` of the objects in the column `raw` of `rows`."""
-    return f"SELECT DISTINCT unnest(try(json_keys(raw))) AS key FROM {rows}"
+    return f"SELECT DISTINCT unnest(json_keys({_OBJECT})) AS key FROM {rows}"
 
 
 def has_nested(db: duckdb.DuckDBPyConnection, rows: str, name: str) -> bool:
     """Whether any object has a field `a.b` within its field `a`."""
-    probe = f"SELECT 1 FROM {rows} WHERE try(json_exists(raw, {_pointer(*name.split('.'))}))"
+    probe = f"SELECT 1 FROM {rows} WHERE json_exists({_OBJECT}, {_pointer(*name.split('.'))})"
     return bool(db.execute(f"{probe} LIMIT 1").fetchone())
 
 
@@ -39,8 +41,7 @@ def parsed(rows: str, names: Sequence[str], keys: Sequence[str]) -> tuple[str, d
     asked = list(dict.fromkeys(chain(["'/'"], *pointers.values())))
     rows = f"""(
         SELECT * REPLACE (coalesce(fault, if(cells IS NULL, '{NOT_AN_OBJECT}', NULL)) AS fault)
-        FROM (SELECT *, try(json_extract_string({_OBJECT}, [{", ".join(asked)}])) AS cells
-            FROM {rows})
+        FROM (SELECT *, json_extract_string({_OBJECT}, [{", ".join(asked)}]) AS cells FROM {rows})
     )"""
     return rows, {
         name: f"coalesce({', '.join(f'cells[{asked.index(p) + 1}]' for p in spellings)})"
