@@ -56,9 +56,11 @@ class FeatureJob(Stateful):
         self._no_events = self._stamped(pa.RecordBatch.from_pylist([], settings.layout.schema))
         self._no_summary = self._users.summary(0, 0)
 
-    def push(self, events: pa.RecordBatch) -> None:
-        """Add events that are sorted by `ts`. A late one is taken at the current clock."""
-        self._pending.push(self._stamped(events))
+    def push(self, events: pa.RecordBatch, clock: int = NEVER) -> None:
+        """Add events that are sorted by `ts`. A late one is taken at the current clock, or at
+        `clock` if the job has yet to be advanced to that.
+        """
+        self._pending.push(self._stamped(events, clock))
 
     def advance(self, clock: int) -> Feed:
         lateness, period = self._settings.lateness, int(self._settings.lifecycle.period)
@@ -82,9 +84,11 @@ class FeatureJob(Stateful):
         exposures, corrections = (concatenate(batches) for batches in zip(*parts, strict=True))
         return Feed(clock, exposures, concatenate(samples), corrections, concatenate(summaries))
 
-    def close(self) -> Feed:
-        """End every wait now. Labels that come afterwards are corrections."""
-        return replace(self.advance(self.clock), samples=self._join.samples(self.clock, close=True))
+    def close(self, clock: int = NEVER) -> Feed:
+        """Advance, and end every wait there. Labels that come afterwards are corrections."""
+        feed = self.advance(clock)
+        cut_short = self._join.samples(self.clock, close=True)
+        return replace(feed, samples=concatenate([feed.samples, cut_short]))
 
     def unfinished_period(self) -> pa.RecordBatch:
         """The summary of the period of the last known events, unless it is complete."""
@@ -93,8 +97,8 @@ class FeatureJob(Stateful):
             return self._no_summary
         return self._users.summary((last // period + 1) * period, self.clock)
 
-    def _stamped(self, events: pa.RecordBatch) -> pa.RecordBatch:
-        at = np.maximum(column(events, "ts"), self.clock + 1)
+    def _stamped(self, events: pa.RecordBatch, clock: int = NEVER) -> pa.RecordBatch:
+        at = np.maximum(column(events, "ts"), max(self.clock, clock) + 1)
         return events.append_column("at", pa.array(at))
 
     def _run(self, clock: int) -> tuple[pa.RecordBatch, pa.RecordBatch]:

@@ -82,10 +82,12 @@ class UserState(Stateful):
         return out
 
     def summary(self, end: int, known: int) -> pa.RecordBatch:
-        """Every user's window for the period that ends at `end`."""
+        """Every user's window for the period that ends at `end`, in the order of their keys."""
         table, facts = self._table, self._table["facts"]
         live = (facts[:, _DAYS] > 0) & (end - facts[:, _LAST] <= self._settings.expiry)
         rows = np.flatnonzero(live)
+        # The table's own order depends on when memory was freed.
+        rows = rows[np.argsort(table["key"][rows])]
         window = np.empty((len(rows), table["window"].shape[1]), np.int32)
         _summarise(rows, facts, table["buckets"], table["window"], end - 1, self._period, window)
         return to_batch(

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nearline.config import Config as Config
     from nearline.config import load_config as load_config
+    from nearline.live.running import run_live as run_live
+    from nearline.publishing import Published as Published
+    from nearline.publishing import publish as publish
     from nearline.replaying import Replay as Replay
     from nearline.replaying import replay as replay
     from nearline.run import Run as Run
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that `nearline --help` does not wait for Arrow, Numba and DuckDB.
 _HOMES = {
     "nearline.config": ("Config", "load_config"),
+    "nearline.live.running": ("run_live",),
+    "nearline.publishing": ("Published", "publish"),
     "nearline.replaying": ("Replay", "replay"),
     "nearline.run": ("Run",),
     "nearline.simulator": ("Shop", "simulate"),

@@ -1,19 +1,19 @@
 """Learning from log files: which are new, where to resume, and when to save."""
 
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from nearline.config import Config, check_changes, from_plain, load_config, to_plain
-from nearline.ownership import OUR_FOLDERS, own
+from nearline.cadence import Cadence
+from nearline.config import Config, ConfigLike, as_config, check_changes, from_plain, to_plain
+from nearline.ownership import OUR_FOLDERS, PLAN, own
 from nearline.run import Run
+from nearline.stopping import stop_requests
 from stream.duration import HOUR, NEVER, SECOND
-from stream.errors import InputError
+from stream.errors import InputError, RunError
 from stream.events import UNDATED
 from stream.logs.reader import LogReader
 from stream.logs.sources import Source, find_sources
@@ -40,7 +40,7 @@ class Replay:
 def replay(
     logs: str | Path | Sequence[str | Path],
     out: str | Path,
-    config: Config | dict[str, Any] | str | Path | None = None,
+    config: ConfigLike | None = None,
     *,
     close_windows: bool = False,
     progress: Progress | None = None,
@@ -51,9 +51,13 @@ def replay(
     SIGTERM save the run and then raise KeyboardInterrupt.
     """
     out, patterns = Path(out), [logs] if isinstance(logs, str | Path) else logs
-    given = load_config(config) if isinstance(config, str | Path) else config
-    given = from_plain(given) if isinstance(given, dict) else given
+    given = as_config(config)
     with own(out) as scratch:
+        if (out / PLAN).exists():
+            raise RunError(
+                f"{out} learns from Kafka, and takes no more files. Send them with `nearline "
+                f"publish`, or replay them and {out / 'lake' / 'events'} into a new folder"
+            )
         manifest = Checkpoints(out).latest() or Manifest(to_plain(given or Config()))
         stored = from_plain(manifest.config)
         settings = given or stored
@@ -68,6 +72,11 @@ def replay(
             replayer.close()
     learned = [source.path for each in rounds for source in each]
     return Replay(Run(out), learned, [source.path for source in skipped])
+
+
+def end_waits(out: Path, config: Config, manifest: Manifest, scratch: Path) -> None:
+    """End the waits of a replayed run that the caller owns."""
+    _Replayer(out, config, manifest, scratch, lambda *_: None).close()
 
 
 def _plan(logs: list[Source], manifest: Manifest) -> tuple[list[list[Source]], list[Source]]:
@@ -111,7 +120,7 @@ class _Replayer:
         ) as reader:
             reader.check(need_impressions=not manifest.number)
             engine = self._engine()
-            with _stop_requests() as stop, engine.trainer.threads():
+            with stop_requests() as stop, engine.trainer.threads():
                 for records in reader.rejected():
                     engine.reject(records)
                 self._mark(sources, UNDATED)
@@ -132,8 +141,7 @@ class _Replayer:
     def _take_all(
         self, reader: LogReader, sources: list[Source], engine: "Engine", stop: threading.Event
     ) -> None:
-        every = self.config.checkpoints.every / SECOND
-        due, done = time.monotonic() + every, 0
+        cadence, done = Cadence(), 0
         size = min(max(reader.events // _BATCHES, _SMALLEST_BATCH), _LARGEST_BATCH)
         self.progress(done, reader.events)
         for events in reader.batches(size):
@@ -141,11 +149,10 @@ class _Replayer:
             self._mark(sources, events["ts"][-1].as_py())
             done += events.num_rows
             self.progress(done, reader.events)
-            stopping, started = stop.is_set(), time.monotonic()
-            if stopping or started >= due:
-                engine.checkpoint()
-                # A large state is saved less often, so that saving takes a tenth of the time.
-                due = time.monotonic() + max(every, 9 * (time.monotonic() - started) * bool(every))
+            stopping = stop.is_set()
+            if stopping or cadence.is_due(self.config.checkpoints.every):
+                with cadence.saving():
+                    engine.checkpoint()
             if stopping:
                 raise KeyboardInterrupt(_STOPPED)
 
@@ -158,23 +165,3 @@ class _Replayer:
         from nearline.engine import Engine
 
         return Engine(self.out, self.config, self.manifest)
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """Turns the first Ctrl-C or SIGTERM into a flag. A second Ctrl-C stops at once."""
-    stop = threading.Event()
-
-    def request(number: int, _frame: object) -> None:
-        if stop.is_set() and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        stop.set()
-
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    before = {number: signal.signal(number, request) for number in numbers}
-    try:
-        yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from features.stages import STAGES
 from nearline.config import from_plain
 from nearline.run import Run, select
-from stream.duration import to_datetime
+from stream.duration import NEVER, to_datetime
 from trainers.bandits import chance_of_being_best
 
 Rows = list[dict[str, Any]]
@@ -21,6 +21,8 @@ _BEST_ARMS = 3
 class Summary:
     events: dict[str, dict[str, int]]  # for each type: used, repeat, organic
     rejected: Rows  # reason, records, example
+    late: int  # events from Kafka that were taken at the clock, not at their own time
+    overlap: int  # records from Kafka that were too far back in the history to be looked at
     waiting: int  # impressions whose wait has not ended
     trainer: dict[str, Any]
     # The metrics cover the last lifecycle window whose labels are all final, and what came after.
@@ -48,7 +50,9 @@ def summarise(run: Run) -> Summary:
         # Labels may run on for weeks after the last impression, when everyone looks dormant.
         [shown] = rows("SELECT epoch_us(max(ts)) AS last FROM predictions")
         last = manifest.labelled_through if shown["last"] is None else shown["last"]
-        start = to_datetime(min(final_through, last) - config.lifecycle.window).replace(tzinfo=None)
+        since = min(final_through, last) - config.lifecycle.window
+        # A live run's clock may not have started yet.
+        start = to_datetime(since if since > NEVER // 2 else 0).replace(tzinfo=None)
         [samples] = rows(
             "SELECT count(*) n, min(ts) FILTER (ts >= ?) since FROM lake.samples", start
         )
@@ -59,6 +63,8 @@ def summarise(run: Run) -> Summary:
                 SELECT reason, count(*) AS records, arg_min(source, line) AS example
                 FROM rejected GROUP BY reason ORDER BY records DESC, reason
             """),
+            late=manifest.late,
+            overlap=manifest.overlap,
             waiting=manifest.events["impression"]["used"] - samples["n"],
             trainer=manifest.trainer,
             metrics_since=samples["since"],

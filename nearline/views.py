@@ -11,7 +11,7 @@ from stream.duration import NEVER
 from stream.events import field_column
 from stream.logs.cells import literal
 from trainers.checkpoints import Manifest
-from trainers.lake import schemas
+from trainers.lake import RAW, schemas
 
 
 def create_views(
@@ -29,6 +29,7 @@ def create_views(
             connection.from_arrow(schema.empty_table()).create(f"lake.{table}")
     for table in ("predictions", "stages", "alerts", "rejected", "set_aside"):
         connection.execute(f"CREATE VIEW {table} AS FROM lake.{table}")
+    connection.execute(f"CREATE VIEW events AS FROM lake.{RAW}")
     connection.execute(
         "CREATE VIEW posteriors AS SELECT *, alpha / (alpha + beta) AS mean FROM lake.posteriors"
     )

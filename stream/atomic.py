@@ -19,3 +19,9 @@ def publish(draft: Path, target: Path) -> None:
         sync(path)
     draft.replace(target)
     sync(target.parent)
+
+
+def write_text(target: Path, text: str) -> None:
+    draft = target.with_name(f".{target.name}.draft")
+    draft.write_text(text)
+    publish(draft, target)

@@ -44,7 +44,8 @@ def _restored(value: Any, state: Any) -> Any:
         return value
     if isinstance(value, list):
         return [_restored(part, stored) for part, stored in zip(value, state, strict=True)]
-    if isinstance(value, dict):
+    # A dict that starts empty gains its keys as it goes, and holds plain values.
+    if isinstance(value, dict) and value:
         return {name: _restored(part, state[name]) for name, part in value.items()}
     return state
 

@@ -47,10 +47,23 @@ class Manifest:
     # For each table, paths within the run. Later checkpoints add to `lake`, but replace `tail`.
     lake: dict[str, list[str]] = field(default_factory=dict)
     tail: dict[str, str] = field(default_factory=dict)
+    # Files that the run no longer lists: the checkpoint that dropped each, and when, in seconds.
+    retired: dict[str, tuple[int, float]] = field(default_factory=dict)
     # For each event type, how many were used, repeats and organic.
     events: dict[str, dict[str, int]] = field(default_factory=dict)
     rejected: int = 0
+    # Of the events from Kafka: those taken at the clock, and records that the history covered.
+    late: int = 0
+    overlap: int = 0
     trainer: dict[str, Any] = field(default_factory=dict)
+
+
+def check_format(run: Path, format: int) -> None:
+    if format > FORMAT:
+        raise RunError(
+            f"{run} has format {format}, and this version of nearline reads up to {FORMAT}: "
+            "upgrade nearline"
+        )
 
 
 class Checkpoints:
@@ -67,11 +80,7 @@ class Checkpoints:
         path = self.folder(numbers[-1]) / "manifest.json"
         with self.reading(numbers[-1]):
             stored = json.loads(path.read_text())
-            if stored["format"] > FORMAT:
-                raise RunError(
-                    f"{self._root.parent} has format {stored['format']}, and this version of "
-                    f"nearline reads up to {FORMAT}: upgrade nearline"
-                )
+            check_format(self._root.parent, stored["format"])
             return Manifest(**stored)
 
     @contextmanager

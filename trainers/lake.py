@@ -7,9 +7,11 @@ import pyarrow.parquet as pq
 
 from features.feed import DESCRIPTION
 from stream.atomic import sync
-from stream.events import REJECTED, EventLayout, field_column
+from stream.events import ARCHIVE, REJECTED, EventLayout, field_column
 
-_ROW_GROUP = 120_000
+# The table of raw records. `replay` passes over a folder of such a name: see `upkeep.mirror`.
+RAW = "_events"
+_ROW_GROUP, _GROUP_BYTES = 120_000, 64 << 20
 _TIME = pa.timestamp("us")
 
 
@@ -42,6 +44,7 @@ def schemas(layout: EventLayout) -> dict[str, pa.Schema]:
         "set_aside": [("model", text), ("ts", _TIME), serial],
         "alerts": [("ts", _TIME), ("kind", text), ("detail", text)],
         "rejected": REJECTED,
+        RAW: ARCHIVE,
     }
     return {name: pa.schema(each) for name, each in columns.items()}
 
@@ -68,7 +71,7 @@ class Lake:
         ]
         buffer = self._buffers.setdefault(name, [])
         buffer.append(pa.table(columns, schema=schema))
-        if sum(map(len, buffer)) >= _ROW_GROUP:
+        if sum(map(len, buffer)) >= _ROW_GROUP or sum(t.nbytes for t in buffer) >= _GROUP_BYTES:
             self._flush(name)
 
     def seal(self) -> dict[str, Path]:
@@ -86,7 +89,10 @@ class Lake:
         if name not in self._writers:
             path = self._folder / name / f"{self._part}.parquet"
             path.parent.mkdir(parents=True, exist_ok=True)
-            schema = self._schemas[name]
-            text = [field.name for field in schema if field.type == pa.string()]
-            self._writers[name] = path, pq.ParquetWriter(path, schema, use_dictionary=text)
+            self._writers[name] = path, part_writer(path, self._schemas[name])
         self._writers[name][1].write_table(pa.concat_tables(self._buffers.pop(name)))
+
+
+def part_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    text = [field.name for field in schema if field.type == pa.string() and field.name != "raw"]
+    return pq.ParquetWriter(path, schema, use_dictionary=text)

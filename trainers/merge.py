@@ -29,6 +29,10 @@ class ShardMerge(Stateful):
     def clock(self) -> int:
         return min(self._clocks)
 
+    def backlog(self, shard: int) -> int:
+        ahead = self._clocks[shard] > self.clock
+        return sum(len(queues[shard]) for queues in self._queues.values()) if ahead else 0
+
     def push(self, shard: int, feed: Feed) -> None:
         self._clocks[shard] = feed.clock
         for kind, queues in self._queues.items():

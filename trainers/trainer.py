@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from features.counters import IMPRESSION_BIT
@@ -85,6 +86,14 @@ class Trainer(Stateful):
         finally:
             torch.set_num_threads(before)
 
+    @property
+    def clock(self) -> int:
+        return self._merge.clock
+
+    def backlog(self, shard: int) -> int:
+        """How many of the shard's rows wait for other shards to catch up."""
+        return self._merge.backlog(shard)
+
     def push(self, shard: int, feed: Feed) -> None:
         self._merge.push(shard, feed)
 
@@ -152,13 +161,23 @@ class Trainer(Stateful):
 
         # 3. Record the outcomes and move the posteriors.
         if len(outcomes):
-            described = self._waiting.pop(samples.num_rows if samples else 0)
+            described = self._described(outcomes[is_sample, SERIAL])
             inputs = held.take(earlier, ("keys", "stage", "new_until"))
             self.posteriors.update(known, labels, is_sample, inputs, described)
             self._lake.write(
                 "samples", described.append_column("labels", pa.array(labels[is_sample]))
             )
             self._schedule.add_outcomes(outcomes)
+
+    def _described(self, serials: np.ndarray) -> pa.RecordBatch:
+        """The lake's rows of these samples, which no longer wait."""
+        rows = self._waiting.pop(len(serials))
+        if np.array_equal(column(rows, "serial"), serials):
+            return rows
+        # Samples come in the exposures' order, unless shards ended their waits at different times.
+        rows = concatenate([rows, self._waiting.pop(len(self._waiting))])
+        self._waiting.push(rows.filter(~np.isin(column(rows, "serial"), serials)))
+        return rows.take(pc.index_in(serials, rows["serial"]))
 
     def _outcomes(
         self, samples: pa.RecordBatch | None, corrections: pa.RecordBatch | None

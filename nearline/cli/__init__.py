@@ -4,7 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from nearline.cli import demo, replay, simulate, sql
+from nearline.cli import demo, publish, replay, run, simulate, sql
+from nearline.cli.messages import printable
 from stream.errors import NearlineError
 
 _INTERRUPTED = 130
@@ -15,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="nearline", description="A streaming near-line pipeline for recommenders."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (demo, replay, sql, simulate):
+    for command in (demo, replay, run, publish, sql, simulate):
         summary, _, example = (command.__doc__ or "").partition("\n\n")
         each = commands.add_parser(
             command.__name__.rpartition(".")[2],
@@ -33,9 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has had enough. Python would complain on its last flush.
         sys.stdout = None
     except (NearlineError, OSError) as error:
-        # A message may quote a log, whose escape sequences a terminal would obey.
-        text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(error))
-        print(f"nearline: {text}", file=sys.stderr)
+        print(f"nearline: {printable(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
         print(f"nearline: {str(stop) or 'stopped'}", file=sys.stderr)

@@ -43,10 +43,16 @@ def _events(console: Console, summary: Summary) -> None:
     notes = [f"Rejected records: {sum(row['records'] for row in summary.rejected):,}"]
     for row in summary.rejected[:_REASONS]:
         notes.append(f"  {row['records']:,}: {row['reason']}, as at {row['example']}")
+    if summary.late:
+        notes.append(
+            f"Events that came late, or again, and were taken at the clock: {summary.late:,}"
+        )
+    if summary.overlap:
+        notes.append(f"Records that the replayed history already covered: {summary.overlap:,}")
     if summary.waiting:
         notes.append(
             f"Impressions still waiting for labels: {summary.waiting:,}. "
-            "The next log goes on with them; --close-windows ends their wait."
+            "Later events go on with them; --close-windows ends their wait."
         )
     for name, model in summary.trainer["models"].items():
         if model["set_aside"]:

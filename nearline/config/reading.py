@@ -12,6 +12,15 @@ from nearline.config.schema import Config
 from stream.duration import Duration
 from stream.errors import ConfigError, check_known
 
+ConfigLike = Config | dict[str, Any] | str | Path
+
+
+def as_config(given: ConfigLike | None) -> Config | None:
+    """From a TOML file's path, or from nested dicts."""
+    if isinstance(given, str | Path):
+        return load_config(given)
+    return from_plain(given) if isinstance(given, dict) else given
+
 
 def load_config(path: str | Path) -> Config:
     """Read a TOML file. The paths of tables in it are relative to its folder."""

@@ -21,8 +21,9 @@ Answer = TypeVar("Answer")
 LAST, FIRST = -1, -2
 # Seconds. A request that hangs is given up soon enough for an outage to be told within 30.
 REQUEST_TIMEOUT = 10
-_FIRST_CONTACT = 8
+_FIRST_CONTACT = 6
 _TELL_AFTER, _TELL_EVERY = 3, 30
+_CHECK_LOGIN = f"Check {PREFIX}USERNAME, {PREFIX}PASSWORD, {PREFIX}MECHANISM and {PREFIX}PROTOCOL"
 
 log = logging.getLogger("nearline")
 
@@ -49,10 +50,13 @@ class Cluster:
     """Each request is tried for `patience` seconds. Each answer touches `health_file`."""
 
     def __init__(
-        self, access: Access, stop: threading.Event | None = None, health_file: Path | None = None
+        self,
+        access: Access,
+        stop: threading.Event | None = None,
+        health_file: Path | None = None,
+        patience: float = _FIRST_CONTACT,
     ) -> None:
-        self.access, self.stop = access, stop or threading.Event()
-        self.patience: float = REQUEST_TIMEOUT
+        self.access, self.stop, self.patience = access, stop or threading.Event(), patience
         self._health_file, self._touched = health_file, 0.0
         self._admin = self.connect(KafkaAdminClient)
 
@@ -64,32 +68,39 @@ class Cluster:
 
     def connect(self, client: Callable[..., Answer], **options: Any) -> Answer:
         """One of kafka-python's clients."""
-        with _complaints() as complaints:
-            try:
-                return client(
-                    **self.access.client,
-                    bootstrap_timeout_ms=_FIRST_CONTACT * 1000,
-                    request_timeout_ms=REQUEST_TIMEOUT * 1000,
-                    reconnect_backoff_max_ms=1000,
-                    **options,
-                )
-            except errors.KafkaError as error:
-                if not error.retriable:
-                    raise self.refusal(error) from None
-                protocol = self.access.security["security_protocol"]
-                raise BrokerError(
-                    f"cannot reach Kafka at {self.access} by {protocol} "
-                    f"({complaints[0] if complaints else 'no answer'}). "
-                    f"Check --brokers, and {PREFIX}PROTOCOL if it needs TLS or a login"
-                ) from None
+
+        def attempt() -> Answer:
+            with _complaints() as complaints:
+                try:
+                    return client(
+                        **self.access.client,
+                        bootstrap_timeout_ms=_FIRST_CONTACT * 1000,
+                        request_timeout_ms=REQUEST_TIMEOUT * 1000,
+                        reconnect_backoff_max_ms=1000,
+                        **options,
+                    )
+                except errors.KafkaTimeoutError:
+                    raise self._cause(complaints) from None
+
+        return self.patiently(attempt)
+
+    def _cause(self, complaints: list[Exception]) -> Exception:
+        protocol = self.access.security["security_protocol"]
+        first = str(complaints[0]) if complaints else "no answer"
+        advice = f"Check --brokers, and {PREFIX}PROTOCOL if it needs TLS or a login"
+        # kafka-python loses a refusal that comes together with the end of the connection.
+        if protocol.startswith("SASL") and first.endswith("socket disconnected"):
+            first, advice = "it hung up, as if it had refused the credentials", _CHECK_LOGIN
+        vague = errors.KafkaConnectionError(f"{first}, by {protocol}. {advice}")
+        return next(filter(_is_about_login, complaints), vague)
 
     def refusal(self, error: Exception) -> BrokerError:
-        if "Sasl" in type(error).__name__:
-            return BrokerError(
-                f"Kafka at {self.access} refused the credentials ({type(error).__name__}). "
-                f"Check {PREFIX}USERNAME, {PREFIX}PASSWORD and {PREFIX}MECHANISM"
-            )
-        return BrokerError(f"Kafka at {self.access} refused a request: {error}")
+        name = type(error).__name__
+        if _is_about_login(error):
+            what = f"the credentials ({name}). {_CHECK_LOGIN}"
+        else:
+            what = f"a request: {error if name in str(error) else repr(error)}"
+        return BrokerError(f"Kafka at {self.access} refused {what}")
 
     def patiently(self, request: Callable[[], Answer]) -> Answer:
         started, tell = time.monotonic(), float(_TELL_AFTER)
@@ -101,7 +112,8 @@ class Cluster:
                 if not error.retriable:
                     raise self.refusal(error) from None
                 waited = time.monotonic() - started
-                trouble = f"cannot reach Kafka at {self.access} for {waited:.0f} s ({error})"
+                cause = str(error).replace("KafkaConnectionError: ", "")
+                trouble = f"cannot reach Kafka at {self.access} for {waited:.0f} s: {cause}"
                 if waited >= self.patience or self.stop.wait(0.25):
                     raise BrokerError(trouble) from None
                 if waited >= tell:
@@ -186,19 +198,27 @@ class Cluster:
             self._admin.alter_group_offsets(group, given)
 
 
+def _is_about_login(error: Exception) -> bool:
+    """By name, since each of the two client libraries has classes of its own."""
+    return "Sasl" in type(error).__name__
+
+
 @contextmanager
-def _complaints() -> Iterator[list[str]]:
+def _complaints() -> Iterator[list[Exception]]:
     """Why connections fail. kafka-python only logs that, and then raises a plain time-out."""
-    heard: list[str] = []
+    heard: list[Exception] = []
 
     def hear(record: logging.LogRecord) -> bool:
         if isinstance(record.args, tuple):
-            heard.extend(str(each) for each in record.args if isinstance(each, Exception))
+            heard.extend(each for each in record.args if isinstance(each, Exception))
         return False
 
     logger = logging.getLogger("kafka.net.manager")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
     logger.addFilter(hear)
     try:
         yield heard
     finally:
         logger.removeFilter(hear)
+        logger.setLevel(level)

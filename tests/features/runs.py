@@ -60,20 +60,17 @@ def exactly(batch):
 
 
 def output(jobs, feeds):
-    """All that each shard gave. The users of one summary come in no promised order."""
+    """All that each shard gave."""
     return [
         {
             "exposures": exactly(feed.exposures),
             "samples": exactly(feed.samples),
             "corrections": exactly(feed.corrections),
-            "summaries": exactly(feed.summaries.sort_by([("known", "ascending"), _BY_USER])),
+            "summaries": exactly(feed.summaries),
             "tally": job.tally.tolist(),
         }
         for job, feed in zip(jobs, map(joined, feeds), strict=True)
     ]
-
-
-_BY_USER = ("user_id", "ascending")
 
 
 def reference_for(log, settings, feeds):

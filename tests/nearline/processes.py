@@ -7,17 +7,20 @@ from contextlib import contextmanager
 
 import nearline
 from nearline.cli import main
+from nearline.live.roles import ROLES
 
 _PATIENCE = 300
 
 # Children of one server share its imports, which take longer than a small replay does.
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["nearline.replaying", "nearline.engine"])
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(
+    ["nearline.engine", "nearline.live.running", *(f"nearline.live.{role}" for role in ROLES)]
+)
 
 
 @contextmanager
 def _started(target, *arguments):
-    process = _CONTEXT.Process(target=target, args=arguments)
+    process = CONTEXT.Process(target=target, args=arguments)
     process.start()
     try:
         yield process
@@ -29,7 +32,7 @@ def _started(target, *arguments):
 @contextmanager
 def held_replay(log, out, config, batches):
     """Yields the process as it starts on its last allowed batch, after which it stands still."""
-    ours, theirs = _CONTEXT.Pipe()
+    ours, theirs = CONTEXT.Pipe()
     with ours, _started(_replay, log, out, config, batches, theirs) as process:
         theirs.close()
         assert ours.poll(_PATIENCE)

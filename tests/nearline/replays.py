@@ -107,3 +107,8 @@ def assert_same_rows(given, wanted, name=""):
 def accounted(run):
     manifest = run.manifest()
     return manifest.rejected + sum(sum(tally.values()) for tally in manifest.events.values())
+
+
+def countable(records):
+    """How many of them `accounted` counts: all but the attribute updates."""
+    return sum(not isinstance(r, dict) or r["type"] not in ("user", "item") for r in records)

@@ -1,0 +1,99 @@
+"""One shard of a live run: a pure function of its journal partition."""
+
+from copy import deepcopy
+from dataclasses import asdict
+
+import numpy as np
+import pyarrow as pa
+
+from features.delivery import FEED, Delivery, Status
+from features.feed import Feed
+from features.job import FeatureJob
+from features.settings import FeatureSettings
+from stream.columns import column, concatenate
+from stream.duration import NEVER
+from stream.errors import RunError
+from stream.events import IMPRESSION
+from stream.journal import Ending, Entry, source_name
+from stream.state import Stateful
+
+
+class Shard(Stateful):
+    """`take` entries in order, and `deliver` whenever it suits. Save it only after `deliver`."""
+
+    saved = ("job", "offset", "ending", "_read", "_marks", "_topics", "_delivered", "_late")
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        self.job = FeatureJob(settings)
+        self.offset = 0  # of the next entry
+        self.ending: dict | None = None  # the last one, until more is read
+        self._read: dict[str, int] = {}
+        self._marks: dict[str, int] = {}
+        self._topics: dict[str, int] = {}
+        self._delivered: dict[str, int] = {}
+        self._late = 0
+        self._clock = NEVER  # that the job is to be advanced to
+        self._changed = 0  # the `offset` after the last entry that brought anything new
+        self._records: list[pa.RecordBatch] = []
+        self._ready: list[Delivery] = []
+
+    def take(self, offset: int, entry: Entry) -> None:
+        self.offset, clock = offset + 1, max(self._clock, self.job.clock)
+        # 1. Drop what an earlier try of ingest has sent, and never skip a gap.
+        events, records = entry.unseen(self._read)
+        moved = False
+        for source, start, end, mark in entry.spans:
+            read = self._read.get(source, 0)
+            if start > read:
+                raise RunError(
+                    f"the journal lacks offsets {read} to {start} of the source {source}"
+                )
+            if end >= read:
+                moved |= end > read
+                self._read[source] = end
+                self._marks[source] = max(self._marks.get(source, NEVER), mark)
+
+        # 2. Take the events at the clock that the entries before this one gave.
+        self.job.push(events, clock)
+        is_late = (column(events, "ts") <= clock) & (column(events, "kind") >= IMPRESSION)
+        self._late += int(np.count_nonzero(is_late))
+
+        # 3. Follow the lowest mark. A worker may not have heard of a new partition yet.
+        self._topics = {t: max(n, self._topics.get(t, 0)) for t, n in entry.topics.items()}
+        sources = (source_name(t, k) for t, count in self._topics.items() for k in range(count))
+        self._clock = max(clock, min(self._marks.get(source, NEVER) for source in sources))
+        if moved or self._clock > clock or entry.ending:
+            self._records.append(records)
+            self.ending, self._changed = None, self.offset
+        if entry.ending:
+            self._end(entry.ending)
+
+    def deliver(self) -> list[Delivery]:
+        if self._records:
+            self._make_ready(self.job.advance(self._clock))
+        ready, self._ready = self._ready, []
+        return ready
+
+    def _end(self, ending: Ending) -> None:
+        clock, through = max(self._clock, ending.clock), max(self._clock, ending.through)
+        self._make_ready(self.job.close(through) if ending.closes else self.job.advance(clock))
+        # The job itself assumes nothing of the events to come.
+        job = self.job if ending.closes else deepcopy(self.job)
+        rows = _rows(job.advance(through)) | {"unfinished": job.unfinished_period()}
+        if not ending.closes:
+            rows["unfinished"] = rows["unfinished"][:0]
+        status = Status(job.clock, job.tally.tolist(), self._late, ending)
+        self._ready.append(Delivery(self._changed, dict.fromkeys(rows, 0), rows, status, True))
+        self.ending = asdict(ending)
+
+    def _make_ready(self, feed: Feed) -> None:
+        rows = _rows(feed) | {"records": concatenate(self._records)}
+        first = {kind: self._delivered.get(kind, 0) for kind in rows}
+        status = Status(feed.clock, self.job.tally.tolist(), self._late)
+        self._ready.append(Delivery(self._changed, first, rows, status))
+        self._delivered = {kind: first[kind] + len(rows[kind]) for kind in rows}
+        self._records = []
+
+
+def _rows(feed: Feed) -> dict[str, pa.RecordBatch]:
+    return {kind: getattr(feed, kind) for kind in FEED}

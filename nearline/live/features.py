@@ -1,0 +1,94 @@
+"""A feature worker: its shards' journal partitions in, their feed partitions out."""
+
+import logging
+import time
+from pathlib import Path
+
+from features.shard import Shard
+from nearline.cadence import Cadence
+from nearline.live.plan import Drain, Plan, shard_snapshots
+from stream.journal import Ending, Entry
+from stream.kafka.agent import Fetch, work
+from stream.kafka.cluster import Cluster, Partition
+from stream.kafka.writer import Writer
+from stream.packing import pack, unpack
+from stream.snapshots import Fenced
+
+log = logging.getLogger("nearline")
+
+
+def features(run: Path, plan: Plan, cluster: Cluster, drain: Drain | None) -> None:
+    with Writer(cluster, plan.feed) as feed:
+        worker = FeatureWorker(run, plan, cluster, feed, drain)
+        work(worker, cluster, plan.config.kafka, plan.group("features"), [plan.journal])
+
+
+class FeatureWorker:
+    def __init__(
+        self, run: Path, plan: Plan, cluster: Cluster, feed: Writer, drain: Drain | None
+    ) -> None:
+        self._plan, self._cluster, self._feed, self._drain = plan, cluster, feed, drain
+        self._snapshots = [shard_snapshots(run, shard) for shard in range(plan.config.shards)]
+        self._shards: dict[int, Shard] = {}
+        self._fenced: set[int] = set()
+        self._cadence, self._checked = Cadence(), 0.0
+
+    def assign(self, partitions: set[Partition]) -> None:
+        numbers = {where.partition for where in partitions}
+        if numbers != self._shards.keys():
+            # A shard that stays needs no reloading: its state follows from its offset alone.
+            self._shards = {n: shard for n, shard in self._shards.items() if n in numbers}
+            self._fenced &= numbers
+            for number in numbers.difference(self._shards):
+                self._snapshots[number].claim()
+                shard = self._shards[number] = Shard(self._plan.config.feature_settings)
+                if state := self._snapshots[number].load():
+                    shard.load_state_dict(state)
+            log.info("has the shards %s", ", ".join(map(str, sorted(numbers))))
+
+    def offsets(self) -> dict[Partition, int]:
+        return {Partition(self._plan.journal, n): shard.offset for n, shard in self._shards.items()}
+
+    def paused(self) -> list[Partition]:
+        return []
+
+    def take(self, fetch: Fetch) -> bool:
+        # 1. Work through the entries, which drops the source offsets that were seen before.
+        deliveries = {}
+        for where, stretch in fetch.items():
+            shard = self._shards[where.partition]
+            for offset, value in zip(stretch.offsets, stretch.values, strict=True):
+                shard.take(offset, Entry.of(*unpack(value)))
+            deliveries[where.partition] = shard.deliver()
+
+        # 2. Write the results, and wait for the acknowledgement.
+        self._feed.write({n: [v for d in each for v in pack(d)] for n, each in deliveries.items()})
+
+        # 3. Only then save. After a crash, the same rows go out again under the same numbers.
+        ended = any(delivery.is_outlook for each in deliveries.values() for delivery in each)
+        if ended or self._cadence.is_due(self._plan.config.checkpoints.every):
+            self.save()
+        if ended or time.monotonic() > self._checked + (0.2 if self._drain else 1):
+            self._cluster.unchanged(self._plan.own)
+            self._checked = time.monotonic()
+            return self._is_drained()
+        return False
+
+    def save(self) -> None:
+        with self._cadence.saving():
+            for number, shard in self._shards.items():
+                if number in self._fenced:
+                    # The group has left it here, so the other worker's claim was the stale one.
+                    self._snapshots[number].claim()
+                    self._fenced.remove(number)
+                try:
+                    self._snapshots[number].save(shard.offset, shard.state_dict(), shard.ending)
+                except Fenced:
+                    log.warning("saves nothing of shard %d, which another worker claimed", number)
+                    self._fenced.add(number)
+
+    def _is_drained(self) -> bool:
+        drain, endings = self._drain, (snapshots.note() for snapshots in self._snapshots)
+        return drain is not None and all(
+            ending and Ending(**ending).reaches(drain.goal, drain.closes) for ending in endings
+        )

@@ -1,0 +1,96 @@
+"""Running all the roles as child processes, and starting again those that die."""
+
+import json
+import logging
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from nearline.live.roles import Role
+from stream.errors import RunError
+
+# A child's exit status when it has met an error that a new start would only meet again.
+REFUSED = 3
+# What a child says last if it has done its part of a drain. If it is refused, it says why.
+DRAINED = "drained"
+# One that fails by itself this often within this many seconds is given up on.
+_MOST_FAILURES, _WITHIN = 3, 600
+
+log = logging.getLogger("nearline")
+
+
+@dataclass
+class _Child:
+    role: Role
+    task: dict[str, Any]
+    failures: list[float] = field(default_factory=list)
+
+    def start(self) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "nearline.live.child", "--role", self.role],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+        )
+        assert self.process.stdin
+        with suppress(BrokenPipeError):
+            # The pipe stays open: the child ends when it closes, however this process has ended.
+            self.process.stdin.write(json.dumps(self.task).encode() + b"\n")
+
+    def reap(self) -> str:
+        """What it said."""
+        self.process.wait()
+        return self.process.communicate()[0].decode()
+
+    def restart(self, status: int) -> None:
+        if status not in (0, -signal.SIGKILL, -signal.SIGTERM):
+            self.failures = [t for t in self.failures if t > time.monotonic() - _WITHIN]
+            self.failures.append(time.monotonic())
+        how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+        if len(self.failures) >= _MOST_FAILURES:
+            raise RunError(f"the role {self.role} keeps failing, last {how}")
+        log.warning("the role %s ended %s, and is started again", self.role, how)
+        self.start()
+
+
+def supervise(roles: list[Role], task: dict[str, Any], stop: threading.Event) -> None:
+    """Until `stop` is set, every child has drained, or one cannot go on."""
+    children: list[_Child] = []
+    try:
+        for role in roles:
+            child = _Child(role, task)
+            child.start()
+            children.append(child)
+        while children and not stop.wait(0.1):
+            for child in list(children):
+                status = child.process.poll()
+                if status is None:
+                    continue
+                said = child.reap()
+                if status == REFUSED:
+                    raise RunError(said)
+                if said == DRAINED:
+                    children.remove(child)
+                else:
+                    child.restart(status)
+    finally:
+        _end(children)
+
+
+def _end(children: list[_Child]) -> None:
+    """Let them save, unless a second Ctrl-C comes."""
+    running = [child for child in children if child.process.returncode is None]
+    try:
+        for child in running:
+            child.process.terminate()
+        for child in running:
+            child.process.wait()
+    finally:
+        for child in running:
+            child.process.kill()
+            child.reap()

@@ -1,0 +1,167 @@
+"""The trainer of a live run: all shards' feeds in, checkpoints and the lake out."""
+
+import logging
+import time
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from features.delivery import Delivery, Inbox, Status
+from nearline.cadence import Cadence
+from nearline.live.plan import Drain, Plan
+from nearline.ownership import own
+from nearline.training import Training
+from stream.duration import NEVER, SECOND, to_datetime
+from stream.events import REJECTED
+from stream.journal import LEARNED, record_names
+from stream.kafka.cluster import LAST, Cluster, Partition
+from stream.kafka.reader import Reader
+from stream.logs.records import LONGEST_RAW
+from stream.packing import unpack
+from stream.state import State
+from trainers.checkpoints import Checkpoints, Manifest
+from trainers.lake import RAW
+
+# A shard is not read while this many of its rows wait for the others.
+_MOST_WAITING = 100_000
+# A trainer that has caught up learns what it has this often, in seconds, and saves this soon.
+_FRESH, _PROMPT = 0.5, 3 * SECOND
+_REPORT_EVERY = 30
+
+log = logging.getLogger("nearline")
+
+
+def trainer(run: Path, plan: Plan, cluster: Cluster, drain: Drain | None) -> None:
+    # A trainer that was just killed may take a moment to let go of the lock.
+    with own(run, patience=3):
+        manifest = Checkpoints(run).latest() or Manifest(plan.settings)
+        training = LiveTraining(run, plan, manifest)
+        with training.trainer.threads():
+            training.follow(cluster, drain)
+
+
+class LiveTraining(Training):
+    saved = ("trainer", "_inboxes", "_offsets")
+
+    def __init__(self, run: Path, plan: Plan, manifest: Manifest) -> None:
+        self._plan, config = plan, plan.config
+        self._inboxes = [Inbox(len(config.tasks)) for _ in range(config.shards)]
+        self._offsets = [0] * config.shards
+        self._reasons: set[str] = set()  # for a rejection, that the log has had
+        super().__init__(run, config, manifest)
+
+    def load_state_dict(self, state: State) -> None:
+        # After a replay, the shards have taken over the rest of its checkpoint.
+        if "jobs" in state:
+            for inbox, job in zip(self._inboxes, state["jobs"], strict=True):
+                inbox.status = Status(job["clock"], job["tally"].tolist(), 0)
+            self.trainer.load_state_dict(state["trainer"])
+        else:
+            super().load_state_dict(state)
+
+    def follow(self, cluster: Cluster, drain: Drain | None) -> None:
+        plan, every, cadence = self._plan, self._config.checkpoints.every, Cadence()
+        if not self._manifest.number:
+            self.checkpoint()
+        unsaved_rows = unsaved = caught_up = False
+        looked = reported = time.monotonic()
+        with Reader(cluster, self._positions()) as reader:
+            while not (cluster.stop.is_set() or self._is_drained(drain)):
+                # 1. Take in what has not been seen before, and work up to the lowest clock.
+                full = [p for p in reader.offsets if self.trainer.backlog(p[1]) > _MOST_WAITING]
+                for (_, shard), stretch in reader.read(0.2, full).items():
+                    for value in stretch.values:
+                        unsaved_rows |= self._take(shard, Delivery.of(*unpack(value)))
+                    self._offsets[shard], unsaved = stretch.end, True
+                self.trainer.advance()
+
+                # 2. With nothing more to read, do not wait for a full step.
+                if time.monotonic() > looked + _FRESH:
+                    ends = cluster.offsets(
+                        cluster.unchanged({plan.feed: plan.own[plan.feed]}), LAST
+                    )
+                    caught_up = all(reader.offsets[at] >= end - 2 for at, end in ends.items())
+                    if caught_up and not drain:
+                        self.trainer.advance(score_all=True, learn_all=True)
+                    looked = time.monotonic()
+
+                # 3. Save the state, the offsets and the lake together.
+                prompt = caught_up and unsaved_rows and not drain
+                if unsaved and cadence.is_due(min(every, _PROMPT) if prompt else every):
+                    with cadence.saving():
+                        self.checkpoint()
+                    unsaved_rows = unsaved = False
+                    cluster.report(plan.group("trainer"), self._positions())
+                    if time.monotonic() > reported + _REPORT_EVERY:
+                        self._report()
+                        reported = time.monotonic()
+        drained = self._is_drained(drain)
+        if drained and self._is_closed():
+            self.trainer.advance(score_all=True, learn_all=True)
+        if drained or unsaved:
+            self.checkpoint(last=drained)
+        if drained:
+            cluster.report(plan.group("trainer"), self._positions())
+
+    def _take(self, shard: int, delivery: Delivery) -> bool:
+        """Whether it had any new rows."""
+        if not (fresh := self._inboxes[shard].take(delivery)):
+            return False
+        feed, records = fresh
+        self.trainer.push(shard, feed)
+        self._lake.write(RAW, records.filter(records["partition"].is_valid()))
+        if records["reason"].null_count < len(records):
+            self._manifest.overlap += len(records.filter(pc.equal(records["reason"], LEARNED)))
+            self._reject(records.filter(pc.not_equal(records["reason"], LEARNED)))
+        return any((records, feed.exposures, feed.samples, feed.corrections, feed.summaries))
+
+    def _reject(self, records: pa.RecordBatch) -> None:
+        source = record_names(records["topic"], records["partition"], records["offset"])
+        raw = pc.utf8_slice_codeunits(records["raw"], 0, LONGEST_RAW)
+        rows = pa.record_batch([records["reason"], source, records["offset"], raw], schema=REJECTED)
+        self.reject(rows)
+        for reason in set(rows["reason"].unique().to_pylist()).difference(self._reasons):
+            first = source[rows["reason"].index(reason).as_py()].as_py()
+            log.warning("rejected %s: %s. The view `rejected` has this and any more", first, reason)
+            self._reasons.add(reason)
+
+    def _is_drained(self, drain: Drain | None) -> bool:
+        statuses = (inbox.outlook_status for inbox in self._inboxes)
+        return drain is not None and all(
+            each and each.ending and each.ending.reaches(drain.goal, drain.closes)
+            for each in statuses
+        )
+
+    def _is_closed(self) -> bool:
+        statuses = (inbox.outlook_status for inbox in self._inboxes)
+        return all(each and each.ending and each.ending.closes for each in statuses)
+
+    def _look_ahead(self) -> None:
+        # Shards' clocks differ only if ingest was killed as it told them the time.
+        clock = max(each.outlook_status.clock for each in self._inboxes if each.outlook_status)
+        feeds, unfinished = zip(*(inbox.look_ahead(clock) for inbox in self._inboxes), strict=True)
+        for shard, feed in enumerate(feeds):
+            self.trainer.push(shard, feed)
+        self.trainer.advance(score_all=True)
+        self.trainer.summarise(list(unfinished), complete=False)
+
+    def _tallies(self) -> list:
+        return [inbox.status.tally for inbox in self._inboxes]
+
+    def _describe(self, manifest: Manifest) -> None:
+        super()._describe(manifest)
+        manifest.closed = self._is_closed()
+        manifest.late = sum(inbox.status.late for inbox in self._inboxes)
+
+    def _positions(self) -> dict[Partition, int]:
+        return {Partition(self._plan.feed, n): offset for n, offset in enumerate(self._offsets)}
+
+    def _report(self) -> None:
+        manifest = self._manifest
+        events = sum(sum(counts.values()) for counts in manifest.events.values())
+        clock = (
+            f"{to_datetime(manifest.clock):%Y-%m-%d %H:%M:%S}" if manifest.clock > NEVER else "-"
+        )
+        told = f"{events:,} events, {manifest.late:,} late, {manifest.rejected:,} rejected"
+        log.info("checkpoint %d at event time %s: %s", manifest.number, clock, told)

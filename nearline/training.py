@@ -1,0 +1,97 @@
+"""The trainer with its lake and its checkpoints, whatever feeds it."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from features.job import OUTCOMES
+from nearline.config import Config, to_plain
+from stream.state import Stateful, read_state, write_state
+from trainers import upkeep
+from trainers.checkpoints import Checkpoints, Manifest
+from trainers.lake import Lake
+from trainers.trainer import Trainer
+
+
+class Training(Stateful, ABC):
+    """Goes on from the checkpoint that `manifest` describes, and keeps the manifest up to date."""
+
+    def __init__(self, run: Path, config: Config, manifest: Manifest) -> None:
+        self._run, self._config, self._manifest = run, config, manifest
+        self._checkpoints = Checkpoints(run)
+        self._lake = Lake(config.layout)
+        self.trainer = Trainer(
+            config.feature_settings,
+            config.models,
+            config.trainer,
+            config.bandit_settings,
+            self._lake,
+            shards=config.shards,
+            seed=config.seed,
+        )
+        if manifest.number:
+            with self._checkpoints.reading(manifest.number) as folder:
+                self.load_state_dict(read_state(folder))
+        self._begin_part()
+
+    @abstractmethod
+    def _look_ahead(self) -> None:
+        """Go on as if no event were to follow, so that the lake accounts for all that was read.
+
+        The state that was saved has not assumed so, and later input continues it exactly.
+        """
+
+    @abstractmethod
+    def _tallies(self) -> list:
+        """Each shard's `FeatureJob.tally`."""
+
+    def reject(self, records: pa.RecordBatch) -> None:
+        self._lake.write("rejected", records)
+        self._manifest.rejected += records.num_rows
+
+    def checkpoint(self, last: bool = False) -> None:
+        """Save state, input position and results together. The `last` spends the trainer."""
+        manifest, keep = self._manifest, self._config.checkpoints.keep
+        manifest.number += 1
+        manifest.clock = self.trainer.clock
+        # 1. Write the state to a draft, and finish the lake's parts. Nothing refers to them yet.
+        draft = self._checkpoints.draft()
+        write_state(self.state_dict(), draft)
+        for table, path in self._seal().items():
+            manifest.lake.setdefault(table, []).append(path)
+        upkeep.merge_small_parts(self._run, manifest)
+
+        # 2. Write the tail: results that hold only until the next checkpoint.
+        self._lake.begin(self._run / "lake", f"{manifest.number:08d}-tail")
+        if last:
+            self._look_ahead()
+        self._lake.write("posteriors", self.trainer.posteriors.table(self.trainer.clock))
+        upkeep.retire(manifest, list(manifest.tail.values()))
+        manifest.tail = self._seal()
+
+        # 3. Rename the draft. A crash before this leaves the last checkpoint in force, from which
+        #    the same events give the same rows again, in files of the same names.
+        self._describe(manifest)
+        upkeep.sweep(self._run, manifest, keep)
+        self._checkpoints.commit(draft, manifest, keep)
+        self._begin_part()
+
+    def _seal(self) -> dict[str, str]:
+        parts = self._lake.seal()
+        return {table: path.relative_to(self._run).as_posix() for table, path in parts.items()}
+
+    def _begin_part(self) -> None:
+        upkeep.mirror(self._run, self._manifest)
+        self._lake.begin(self._run / "lake", f"{self._manifest.number + 1:08d}")
+
+    def _describe(self, manifest: Manifest) -> None:
+        tally = np.sum(self._tallies(), axis=0).tolist()
+        manifest.config = to_plain(self._config)
+        manifest.labelled_through = self.trainer.clock - self._config.feature_settings.lateness
+        manifest.events = {
+            name: dict(zip(OUTCOMES, counts, strict=True))
+            for name, counts in zip(["impression", *self._config.layout.tasks], tally, strict=True)
+        }
+        manifest.trainer = self.trainer.status()

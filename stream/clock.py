@@ -1,0 +1,122 @@
+"""Event time for live input: how far each source has come, and when it stops holding the clock."""
+
+from collections import deque
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stream.columns import column
+from stream.duration import NEVER, SECOND
+from stream.events import IMPRESSION
+
+# A longer wait for the broker's answer is an outage or a pause, which says nothing of the sources.
+_LONGEST_WITNESSED = 2 * SECOND
+
+
+def moves_clock(events: pa.RecordBatch) -> np.ndarray:
+    """Attributes do not, and nor does a label that came in its impression's row: the next records
+    may well be from before its time.
+    """
+    own_record = events["impression_ts"].is_null().to_numpy(zero_copy_only=False)
+    return own_record & (column(events, "kind") >= IMPRESSION)
+
+
+def latest_event(events: pa.RecordBatch, clock: int) -> int:
+    """When the last impression or label is taken, by a job that is at `clock`."""
+    times = column(events, "ts")[column(events, "kind") >= IMPRESSION]
+    return max(int(times.max()), clock + 1) if len(times) else NEVER
+
+
+class Silence(NamedTuple):
+    """A mark that was read at least `idle` ago, and how long ago. A later one compares higher."""
+
+    mark: int = NEVER
+    drained: bool = False
+    length: int = 0
+
+
+@dataclass
+class Progress:
+    """What the journal has acknowledged. Everything in it only rises, so that any two workers'
+    copies merge, however stale.
+    """
+
+    offsets: dict[str, int] = field(default_factory=dict)
+    marks: dict[str, int] = field(default_factory=dict)
+    idle_at: dict[str, int] = field(default_factory=dict)  # the offset at which it fell idle
+    floor: int = NEVER  # where a replay or a drain left the clock
+    newest: int = NEVER  # the highest mark that events have given
+    latest: int = NEVER  # see `latest_event`
+    silence: Silence = field(default_factory=Silence)
+
+    def merge(self, other: "Progress") -> None:
+        for name, theirs in vars(other).items():
+            ours = getattr(self, name)
+            if isinstance(ours, dict):
+                ours.update({key: max(ours.get(key, at), at) for key, at in theirs.items()})
+            else:
+                setattr(self, name, max(ours, theirs))
+
+    def mark(self, source: str) -> int:
+        return max(self.marks.get(source, NEVER), self.floor)
+
+    def lowest(self, sources: Iterable[str]) -> int:
+        return min(map(self.mark, sources), default=-NEVER)
+
+    def is_idle(self, source: str) -> bool:
+        return self.idle_at.get(source) == self.offsets.get(source, 0)
+
+
+class SourceClock:
+    """Sets the marks of one worker's sources. A shard's clock is the lowest mark of all.
+
+    An idle source's mark follows the newest one of `idle` ago, moved on at the wall's rate. So it
+    holds back no live traffic, and when all are idle the clock runs on. But when an old log
+    arrives flat out, the source has `idle` in which to show that it has a share of it.
+    """
+
+    def __init__(self, progress: Progress, lateness: int, idle: int, draining: bool) -> None:
+        self._progress, self._lateness = progress, lateness
+        self._idle, self._draining = idle, draining
+        self._now = 0  # witnessed time: it passes only while the broker answers
+        self._last_look: int | None = None
+        self._quiet_since: dict[str, int] = {}
+        self._rises: deque[tuple[int, int]] = deque()
+
+    def read(self, source: str, ts: int, wall: int) -> None:
+        """The source gave events that move the clock, up to the time `ts`."""
+        progress = self._progress
+        # An event from a device whose clock is fast must not make all the others late.
+        mark = min(ts, wall) - self._lateness - 1
+        progress.marks[source] = max(progress.marks.get(source, NEVER), mark)
+        progress.newest = max(progress.newest, mark)
+        self._quiet_since.pop(source, None)
+
+    def look(self, monotonic: int, at_end: Collection[str]) -> None:
+        """The broker has just confirmed that these of the worker's sources are read to the end."""
+        progress = self._progress
+        passed = min(monotonic - (self._last_look or monotonic), _LONGEST_WITNESSED)
+        self._now, self._last_look = self._now + passed, monotonic
+        self._lengthen_silence(passed)
+        self._quiet_since = {source: self._quiet_since.get(source, self._now) for source in at_end}
+        mark, drained, length = progress.silence
+        mark += 0 if drained or mark == NEVER else length
+        for source, since in self._quiet_since.items():
+            if self._draining or self._now - since >= self._idle:
+                progress.marks[source] = max(progress.marks.get(source, NEVER), mark)
+                progress.idle_at[source] = progress.offsets.get(source, 0)
+
+    def _lengthen_silence(self, passed: int) -> None:
+        progress = self._progress
+        silence = progress.silence._replace(length=progress.silence.length + passed)
+        if self._draining:
+            silence = Silence(progress.newest, drained=True)
+        if progress.newest > (self._rises[-1][1] if self._rises else silence.mark):
+            self._rises.append((self._now, progress.newest))
+        while self._rises and self._now - self._rises[0][0] >= self._idle:
+            when, mark = self._rises.popleft()
+            silence = max(silence, Silence(mark, length=self._now - when))
+        progress.silence = silence

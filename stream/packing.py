@@ -1,0 +1,54 @@
+"""A message on the run's own topics: a line of JSON, then Arrow streams."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Protocol, Self
+
+import pyarrow as pa
+
+from stream.errors import RunError
+
+FORMAT = 1
+# Under the 8 MB that managed clusters let a topic ask for.
+LARGEST_MESSAGE = 7_500_000
+
+_WRITING = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+_READING = pa.ipc.IpcReadOptions(use_threads=False)
+
+
+class Message(Protocol):
+    def parts(self) -> tuple[dict[str, Any], dict[str, pa.RecordBatch]]: ...
+
+    def halves(self) -> tuple[Self, Self]:
+        """Two messages that say the same, each of which stands by itself."""
+
+
+def pack(message: Message) -> Iterator[bytes]:
+    """As many values as it takes to keep each within the limit."""
+    header, batches = message.parts()
+    sink = pa.BufferOutputStream()
+    sink.write(json.dumps([FORMAT, header, list(batches)]).encode() + b"\n")
+    for batch in batches.values():
+        with pa.ipc.new_stream(sink, batch.schema, options=_WRITING) as writer:
+            writer.write_batch(batch)
+    if sink.tell() <= LARGEST_MESSAGE:
+        yield sink.getvalue().to_pybytes()
+    else:
+        del sink
+        for half in message.halves():
+            yield from pack(half)
+
+
+def unpack(value: bytes | None) -> tuple[dict[str, Any], dict[str, pa.RecordBatch]]:
+    try:
+        end = (value or b"").index(b"\n")
+        version, header, names = json.loads((value or b"")[:end])
+        if version > FORMAT:
+            raise RunError(f"a worker writes the format {version}: upgrade this one too")
+        source = pa.BufferReader(pa.py_buffer(value)[end + 1 :])
+        batches = {}
+        for name in names:
+            [batches[name]] = pa.ipc.open_stream(source, options=_READING)
+    except (ValueError, TypeError, OSError) as error:
+        raise RunError(f"something else has written to one of the run's topics: {error}") from None
+    return header, batches

@@ -1,0 +1,117 @@
+"""Live equals replay. Predictions that are equal to the bit show that the features are."""
+
+import random
+
+import pytest
+from kafka import KafkaProducer
+
+import nearline
+from tests.nearline.replays import SECOND, assert_same, config, rows, write_log
+
+
+def test_the_supervised_command_gives_what_replay_does(stack, shop_records, closed_run, command):
+    stack.send(shop_records)
+    done = command(*stack.arguments("--drain", "--close-windows"))
+    assert (done.status, "Where every event went" in done.out) == (0, True), done.err
+    assert_same(stack.run, closed_run)
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_any_number_of_workers_does(workers, stack_with, shop_records, learn):
+    stack = stack_with(shards=4)
+    # Out of order, but by less than the lateness.
+    rng = random.Random(workers)
+    stack.send(sorted(shop_records, key=lambda event: event["ts"] + rng.randrange(5 * SECOND)))
+    roles = ["trainer", *["features", "ingest"] * workers]
+    assert_same(stack.drain(roles=roles), learn(shop_records, settings=config(shards=4)))
+    assert stack.run.manifest().late == 0
+
+
+def test_so_do_roles_run_one_after_another_on_two_halves(stack, shop_records, shop_run, closed_run):
+    half = len(shop_records) // 2
+    for part in (shop_records[:half], shop_records[half:]):
+        stack.send(part)
+        for role in ("ingest", "features", "trainer"):
+            stack.drain(roles=[role])
+    assert_same(stack.run, shop_run)
+    for _ in range(2):
+        assert_same(stack.drain("--close-windows"), closed_run)
+
+
+def test_every_codec_is_read_and_only_committed_transactions(stack, shop_records, shop_run):
+    size = len(shop_records) // 5 + 1
+    parts = [shop_records[at : at + size] for at in range(0, len(shop_records), size)]
+    for codec, part in zip(("gzip", "snappy", "lz4", "zstd"), parts, strict=False):
+        stack.send(part, compression_type=codec)
+    producer = KafkaProducer(bootstrap_servers=stack.address, transactional_id=stack.topics[0])
+    producer.init_transactions()
+    aborted = [event | {"user_id": "never"} for event in parts[4]]
+    abort, commit = producer.abort_transaction, producer.commit_transaction
+    for records, end in ((aborted, abort), (parts[4], commit), (aborted, abort)):
+        producer.begin_transaction()
+        stack.produce(producer, records)
+        end()
+    producer.begin_transaction()
+    stack.produce(producer, aborted)
+    assert_same(stack.drain(), shop_run)
+    producer.abort_transaction()
+    producer.close()
+
+
+def test_partitions_added_under_way_are_read(stack, shop_records, closed_run):
+    half = len(shop_records) // 2
+    stack.configure(time=config(time={"idle": "1h"}).time)
+    stack.send(shop_records[:half])
+    running = stack.start_roles()
+    stack.await_count("events", half)
+    with stack.admin() as admin:
+        admin.create_partitions({stack.topics[2]: 4})
+        admin.wait_for_topics(stack.topics)
+    stack.partitions[stack.topics[2]] = 4
+    stack.send(shop_records[half:])
+    stack.await_count("events", len(shop_records))
+    stack.stop(*running)
+    assert_same(stack.drain("--close-windows"), closed_run, but=("predictions", "counts"))
+
+
+def test_the_archive_replays_to_the_same_run(stack, shop_records, tmp_path):
+    stack.send([*shop_records[:100], b"{oops", *shop_records[100:]])
+    live = stack.drain()
+    again = nearline.replay(live.path / "lake" / "events", tmp_path / "again", stack.config).run
+    assert_same(again, live)
+    assert live.manifest().rejected == 1
+
+
+def test_mapped_rows_and_tables_are_read_as_from_files(stack_with, shop_records, learn, tmp_path):
+    clicked = {(e["impression_id"], e["item_id"]) for e in shop_records if e["type"] == "click"}
+    shown = [event for event in shop_records if event["type"] == "impression"]
+    records = [
+        {
+            "who": {"id": event["user_id"]},
+            "item_id": event["item_id"],
+            "at": event["ts"] / 1000,
+            "clicked": (event["impression_id"], event["item_id"]) in clicked,
+            "after": 1500,
+        }
+        for event in shown
+    ]
+    items = [
+        {"item_id": item, "category": f"{name} {len(item)}", "valid_from": since}
+        for item in sorted({event["item_id"] for event in shown})
+        for name, since in (("old", None), ("new", shown[len(shown) // 2]["ts"]))
+    ]
+    table = write_log(tmp_path / "items.csv", [*items, {"item_id": "x", "valid_from": "soon"}])
+    mapping = {
+        "columns": {"user_id": "who.id", "ts": "at"},
+        "labels": {"click": {"column": "clicked", "delay": "after"}},
+        "items": {"path": str(table), "valid_from": "valid_from"},
+    }
+    tasks = {"click": {"window": "10m"}}
+    stack = stack_with(input=mapping, tasks=tasks, features={"item": ["category"]})
+    stack.send(records)
+    assert_same(stack.drain("--close-windows"), learn(records, settings=stack.config, close=True))
+    assert rows(stack.run, "SELECT DISTINCT category[:3] FROM samples ORDER BY 1") == [
+        ("new",),
+        ("old",),
+    ]
+    assert rows(stack.run, "SELECT source FROM rejected") == [(f"{table}:{len(items) + 2}",)]
