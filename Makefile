@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint bench install kafka kafka-stop
+.PHONY: demo test lint bench bench-live install kafka kafka-stop
 
 demo: $(INSTALLED)
 	$(BIN)/nearline demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -18,6 +18,10 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.parts
+
+bench-live: $(INSTALLED)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[bench]'
+	$(BIN)/python -m benchmarks.live
 
 kafka: $(INSTALLED)
 	@$(BIN)/python -m stream.kafka.local start

@@ -11,14 +11,16 @@ class Cadence:
     """Every so often, but a large state less often, so that saving takes a tenth of the time."""
 
     def __init__(self) -> None:
-        self._saved, self._cost = time.monotonic(), 0.0
+        self._saved = time.monotonic()
+        self._costs = (0.0, 0.0)  # of the last two, since one slow save may be the disk's fault
 
     def is_due(self, every: int) -> bool:
-        return not every or time.monotonic() >= self._saved + max(every / SECOND, 9 * self._cost)
+        pause = max(every / SECOND, 9 * min(self._costs))
+        return not every or time.monotonic() >= self._saved + pause
 
     @contextmanager
     def saving(self) -> Iterator[None]:
         started = time.monotonic()
         yield
         self._saved = time.monotonic()
-        self._cost = self._saved - started
+        self._costs = (self._costs[1], self._saved - started)

@@ -26,17 +26,18 @@ class Message(Protocol):
 def pack(message: Message) -> Iterator[bytes]:
     """As many values as it takes to keep each within the limit."""
     header, batches = message.parts()
-    sink = pa.BufferOutputStream()
-    sink.write(json.dumps([FORMAT, header, list(batches)]).encode() + b"\n")
-    for batch in batches.values():
-        with pa.ipc.new_stream(sink, batch.schema, options=_WRITING) as writer:
-            writer.write_batch(batch)
-    if sink.tell() <= LARGEST_MESSAGE:
-        yield sink.getvalue().to_pybytes()
-    else:
-        del sink
-        for half in message.halves():
-            yield from pack(half)
+    # One that would have to shrink to under a half is split without trying.
+    if sum(batch.nbytes for batch in batches.values()) <= 2 * LARGEST_MESSAGE:
+        sink = pa.BufferOutputStream()
+        sink.write(json.dumps([FORMAT, header, list(batches)]).encode() + b"\n")
+        for batch in batches.values():
+            with pa.ipc.new_stream(sink, batch.schema, options=_WRITING) as writer:
+                writer.write_batch(batch)
+        if sink.tell() <= LARGEST_MESSAGE:
+            yield sink.getvalue().to_pybytes()
+            return
+    for half in message.halves():
+        yield from pack(half)
 
 
 def unpack(value: bytes | None) -> tuple[dict[str, Any], dict[str, pa.RecordBatch]]:

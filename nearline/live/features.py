@@ -7,6 +7,7 @@ from pathlib import Path
 from features.shard import Shard
 from nearline.cadence import Cadence
 from nearline.live.plan import Drain, Plan, shard_snapshots
+from stream.duration import SECOND
 from stream.journal import Ending, Entry
 from stream.kafka.agent import Fetch, work
 from stream.kafka.cluster import Cluster, Partition
@@ -30,7 +31,7 @@ class FeatureWorker:
         self._plan, self._cluster, self._feed, self._drain = plan, cluster, feed, drain
         self._snapshots = [shard_snapshots(run, shard) for shard in range(plan.config.shards)]
         self._shards: dict[int, Shard] = {}
-        self._fenced: set[int] = set()
+        self._fenced: dict[int, float] = {}  # when each shard was found claimed by another
         self._cadence, self._checked = Cadence(), 0.0
 
     def assign(self, partitions: set[Partition]) -> None:
@@ -38,13 +39,19 @@ class FeatureWorker:
         if numbers != self._shards.keys():
             # A shard that stays needs no reloading: its state follows from its offset alone.
             self._shards = {n: shard for n, shard in self._shards.items() if n in numbers}
-            self._fenced &= numbers
+            self._fenced = {n: when for n, when in self._fenced.items() if n in numbers}
             for number in numbers.difference(self._shards):
                 self._snapshots[number].claim()
                 shard = self._shards[number] = Shard(self._plan.config.feature_settings)
                 if state := self._snapshots[number].load():
                     shard.load_state_dict(state)
             log.info("has the shards %s", ", ".join(map(str, sorted(numbers))))
+        for number, when in list(self._fenced.items()):
+            # The group has left it here all this while, so the other's claim was the stale one.
+            if time.monotonic() > when + self._plan.config.kafka.session_timeout / SECOND:
+                self._snapshots[number].claim()
+                del self._fenced[number]
+                self.save()
 
     def offsets(self) -> dict[Partition, int]:
         return {Partition(self._plan.journal, n): shard.offset for n, shard in self._shards.items()}
@@ -54,18 +61,19 @@ class FeatureWorker:
 
     def take(self, fetch: Fetch) -> bool:
         # 1. Work through the entries, which drops the source offsets that were seen before.
-        deliveries = {}
+        messages, ended = {}, False
         for where, stretch in fetch.items():
             shard = self._shards[where.partition]
             for offset, value in zip(stretch.offsets, stretch.values, strict=True):
                 shard.take(offset, Entry.of(*unpack(value)))
-            deliveries[where.partition] = shard.deliver()
+            deliveries = shard.deliver()
+            messages[where.partition] = [value for each in deliveries for value in pack(each)]
+            ended |= any(each.is_outlook for each in deliveries)
 
         # 2. Write the results, and wait for the acknowledgement.
-        self._feed.write({n: [v for d in each for v in pack(d)] for n, each in deliveries.items()})
+        self._feed.write(messages)
 
         # 3. Only then save. After a crash, the same rows go out again under the same numbers.
-        ended = any(delivery.is_outlook for each in deliveries.values() for delivery in each)
         if ended or self._cadence.is_due(self._plan.config.checkpoints.every):
             self.save()
         if ended or time.monotonic() > self._checked + (0.2 if self._drain else 1):
@@ -77,15 +85,11 @@ class FeatureWorker:
     def save(self) -> None:
         with self._cadence.saving():
             for number, shard in self._shards.items():
-                if number in self._fenced:
-                    # The group has left it here, so the other worker's claim was the stale one.
-                    self._snapshots[number].claim()
-                    self._fenced.remove(number)
                 try:
                     self._snapshots[number].save(shard.offset, shard.state_dict(), shard.ending)
                 except Fenced:
-                    log.warning("saves nothing of shard %d, which another worker claimed", number)
-                    self._fenced.add(number)
+                    log.info("saves nothing of shard %d, which another worker has claimed", number)
+                    self._fenced.setdefault(number, time.monotonic())
 
     def _is_drained(self) -> bool:
         drain, endings = self._drain, (snapshots.note() for snapshots in self._snapshots)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from nearline.live.roles import Role
+from nearline.live.roles import ROLES, Role
 from stream.errors import RunError
 
 # A child's exit status when it has met an error that a new start would only meet again.
@@ -86,10 +86,14 @@ def _end(children: list[_Child]) -> None:
     """Let them save, unless a second Ctrl-C comes."""
     running = [child for child in children if child.process.returncode is None]
     try:
-        for child in running:
-            child.process.terminate()
-        for child in running:
-            child.process.wait()
+        # In the order of the flow, so that a run that has caught up leaves nothing unread on its
+        # own topics, which would not keep it for ever.
+        for role in ROLES:
+            playing = [child.process for child in running if child.role == role]
+            for process in playing:
+                process.terminate()
+            for process in playing:
+                process.wait()
     finally:
         for child in running:
             child.process.kill()

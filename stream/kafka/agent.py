@@ -6,6 +6,7 @@ overrides parts of it and of aiokafka that are half private.
 """
 
 import asyncio
+import gc
 import itertools
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
@@ -16,6 +17,7 @@ import aiokafka
 import faust
 import mode
 from aiokafka import errors
+from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
@@ -59,10 +61,16 @@ def work(
     async def run() -> None:
         await _Member(worker, cluster, settings, group, topics).run()
 
+    # A fetch is many short-lived objects with no cycles. By default they would set off the
+    # collector so often that it took a third of ingest's time.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(4 * _MOST_RECORDS)
     try:
         asyncio.run(run())
     except errors.KafkaError as error:
         raise cluster.refusal(error) from None
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class _Member:
@@ -166,6 +174,17 @@ class _WholeFetches(faust.Schema):
         return message.value
 
 
+class _BareRecords(dict):
+    """aiokafka's fetched partitions, made to yield records as its decoder gives them. Wrapping
+    each in a `ConsumerRecord` would take three quarters of the time of reading.
+    """
+
+    def __setitem__(self, where: Any, result: Any) -> None:
+        if isinstance(result, FetchResult):
+            result._partition_records._consumer_record = lambda _where, record: record
+        super().__setitem__(where, result)
+
+
 class _Thread(driver.AIOKafkaConsumerThread):
     """Has an event loop of its own, so heartbeats go on whatever the worker does."""
 
@@ -191,6 +210,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
             fetch_max_wait_ms=50,
             max_partition_fetch_bytes=4 << 20,
         )
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        self._ensure_consumer()._fetcher._records = _BareRecords()
 
     async def fetch(self, offsets: dict[Partition, int], paused: set[Partition]) -> Fetch:
         consumer = self._ensure_consumer()
@@ -249,8 +272,9 @@ class _Thread(driver.AIOKafkaConsumerThread):
     async def report(self, offsets: dict[Partition, int]) -> None:
         """Committed offsets are never read back. They let Kafka's tools show the lag."""
         ours = {aiokafka.TopicPartition(*where): offset for where, offset in offsets.items()}
-        with suppress(errors.KafkaError, TimeoutError):
-            await asyncio.wait_for(self._ensure_consumer().commit(ours), _REPORT_EVERY)
+        if ours:
+            with suppress(errors.KafkaError, TimeoutError):
+                await asyncio.wait_for(self._ensure_consumer().commit(ours), _REPORT_EVERY)
 
 
 class _Consumer(driver.Consumer):
@@ -294,8 +318,7 @@ class _Consumer(driver.Consumer):
             await asyncio.wait_for(member.taking.wait(), timeout)
 
     async def report(self, offsets: dict[Partition, int]) -> None:
-        if offsets:
-            await self._thread.call_thread(self._thread.report, offsets)
+        await self._thread.call_thread(self._thread.report, offsets)
 
     def check_errors(self) -> None:
         """A fatal error of the coordinator is otherwise only raised by a fetch."""

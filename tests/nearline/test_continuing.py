@@ -198,3 +198,23 @@ def test_a_later_file_may_hold_only_labels(learn):
     run = learn(shown, [event("purchase", DAY)], settings=config(features={}))
     labels = rows(run, "SELECT item_id, click, purchase FROM samples ORDER BY item_id")
     assert labels == [("hat", 1, 1), ("map", 0, 0)]
+
+
+def test_shards_that_end_their_waits_at_different_times_keep_each_samples_own_row(
+    learn, shop_records, monkeypatch
+):
+    """As when ingest is killed while it tells the shards to close."""
+
+    def close_one(engine):
+        engine.trainer.push(0, engine.jobs[0].close())
+        engine.trainer.advance()
+
+    settings = config(time={"wait": "1d"})
+    expected = learn(shop_records, settings=settings, out="whole", close=True)
+    half = len(shop_records) // 2
+    with monkeypatch.context() as patched:
+        patched.setattr("nearline.engine.Engine.close_windows", close_one)
+        learn(shop_records[:half], settings=settings, close=True)
+    run = learn(shop_records[half:], settings=settings, close=True)
+    query = "SELECT user_id, item_id, ts, click, stay, cart, purchase FROM samples ORDER BY ALL"
+    assert rows(run, query) == rows(expected, query)

@@ -6,6 +6,9 @@ import time
 from nearline.live.roles import ROLES
 from tests.nearline.replays import assert_same
 
+# No source falls idle while a test is busy, which would make the rest of the log late.
+STEADY = {"time": {"idle": "1h"}, "checkpoints": {"every": "500ms"}}
+
 
 def kill_at_random(stack, records, kills, seed, roles=(*ROLES, "features")):
     """The records arrive in as many parts as there are kills, so every role is at work."""

@@ -19,7 +19,7 @@ from nearline.live.roles import ROLES
 from tests.nearline.processes import CONTEXT
 from tests.nearline.replays import config, rows
 
-PATIENCE = int(os.environ.get("PAT", 120))
+PATIENCE = 120
 
 
 def eventually(condition, what="", seconds=PATIENCE):

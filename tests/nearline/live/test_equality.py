@@ -1,7 +1,9 @@
 """Live equals replay. Predictions that are equal to the bit show that the features are."""
 
 import random
+from dataclasses import replace
 
+import msgspec
 import pytest
 from kafka import KafkaProducer
 
@@ -115,3 +117,29 @@ def test_mapped_rows_and_tables_are_read_as_from_files(stack_with, shop_records,
         ("old",),
     ]
     assert rows(stack.run, "SELECT source FROM rejected") == [(f"{table}:{len(items) + 2}",)]
+
+
+def test_a_decoder_reads_binary_records_and_topics_imply_types(
+    stack_with, shop_records, shop_run, tmp_path, monkeypatch
+):
+    (tmp_path / "packed.py").write_text(
+        "import msgspec\n"
+        "def decode(value, topic):\n"
+        "    print('chatter')\n"
+        "    return msgspec.msgpack.decode(value)\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    stack = stack_with(partitions=[2, 1], kafka={"decoder": "packed:decode"})
+    shown, other = stack.topics
+    stack.configure(kafka=replace(stack.config.kafka, types={shown: "impression"}))
+    untyped = [each | {"type": None} for each in shop_records if each["type"] == "impression"]
+    typed = [each for each in shop_records if each["type"] != "impression"]
+    for stack.topics, records in (([shown], untyped), ([other], typed)):
+        stack.send(map(msgspec.msgpack.encode, records))
+    stack.finish(stack.start("--drain"))
+    assert_same(stack.run, shop_run)
+
+
+def test_published_logs_do(stack, shop_records, closed_run, tmp_path):
+    nearline.publish(write_log(tmp_path / "log.csv", shop_records), stack.address, stack.config)
+    assert_same(stack.drain("--close-windows"), closed_run)

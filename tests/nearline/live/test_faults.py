@@ -13,12 +13,9 @@ import pytest
 
 from stream.duration import Duration
 from stream.kafka.writer import Writer
-from tests.nearline.live.faults import assert_counted_once, kill_at_random
+from tests.nearline.live.faults import STEADY, assert_counted_once, kill_at_random
 from tests.nearline.live.stacks import eventually
 from tests.nearline.replays import assert_same
-
-# No source falls idle while a test is busy, which would make the rest of the log late.
-STEADY = {"time": {"idle": "1h"}, "checkpoints": {"every": "500ms"}}
 
 
 @pytest.fixture
