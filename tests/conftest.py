@@ -1,9 +1,16 @@
 import os
+import signal
 
 import pytest
 
 from stream.kafka.local import LocalBroker
 from tests.brokers import NamedBroker, running, secured
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_works():
+    """A shell starts a background job with SIGINT ignored, which tests of Ctrl-C would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
