@@ -87,7 +87,7 @@ def test_a_replay_prunes_old_checkpoints_and_keeps_their_results(run, logs):
 
 def test_a_checkpoint_holds_no_pickle(newest):
     suffixes = {path.suffix for path in newest.rglob("*") if path.is_file()}
-    assert suffixes == {".json", ".safetensors", ".arrow", ".parquet"}
+    assert suffixes == {".json", ".safetensors", ".arrow"}
 
 
 def test_whoever_may_read_the_manifest_may_read_the_state(newest):
