@@ -97,7 +97,8 @@ class Inbox(Stateful):
             if delivery.offset == self._offset:
                 counts = {kind: len(queue) for kind, queue in self._outlook.items()}
                 for kind, rows in delivery.after(counts).items():
-                    self._outlook[kind].push(rows)
+                    if len(rows):
+                        self._outlook[kind].push(rows)
                 self.outlook_status = current or self.outlook_status
             return None
         fresh = delivery.after(self._counts)

@@ -54,9 +54,10 @@ class Shard(Stateful):
                 self._marks[source] = max(self._marks.get(source, NEVER), mark)
 
         # 2. Take the events at the clock that the entries before this one gave.
-        self.job.push(events, clock)
-        is_late = (column(events, "ts") <= clock) & (column(events, "kind") >= IMPRESSION)
-        self._late += int(np.count_nonzero(is_late))
+        if len(events):
+            self.job.push(events, clock)
+            is_late = (column(events, "ts") <= clock) & (column(events, "kind") >= IMPRESSION)
+            self._late += int(np.count_nonzero(is_late))
 
         # 3. Follow the lowest mark. A worker may not have heard of a new partition yet.
         self._topics = {t: max(n, self._topics.get(t, 0)) for t, n in entry.topics.items()}

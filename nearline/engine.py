@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from features.job import FeatureJob
@@ -10,16 +11,19 @@ from nearline.training import Training
 from stream.clock import latest_event, moves_clock
 from stream.columns import column
 from stream.duration import NEVER
+from stream.events import IMPRESSION
 from stream.routing import route
 from trainers.checkpoints import Manifest
 
 
 class Engine(Training):
-    saved = ("latest", "jobs", "trainer")
+    saved = ("latest", "ends", "jobs", "trainer")
 
     def __init__(self, run: Path, config: Config, manifest: Manifest) -> None:
         self._lateness = config.feature_settings.lateness
         self.latest = NEVER  # when the last event was taken
+        # The time of the last record of an impression, and of each task's event.
+        self.ends = np.full(1 + len(config.tasks), NEVER)
         self.jobs = [FeatureJob(config.feature_settings) for _ in range(config.shards)]
         super().__init__(run, config, manifest)
 
@@ -28,8 +32,11 @@ class Engine(Training):
         for job, part in zip(self.jobs, route(events, len(self.jobs)), strict=True):
             job.push(part)
         self.latest = max(self.latest, latest_event(events, self.trainer.clock))
+        moves = moves_clock(events)
+        times = column(events, "ts")[moves]
+        np.maximum.at(self.ends, column(events, "kind")[moves] - IMPRESSION, times)
         # The next log may start at this one's last time.
-        self._advance(int(column(events, "ts")[moves_clock(events)].max(initial=NEVER)) - 1)
+        self._advance(int(times.max(initial=NEVER)) - 1)
         self._manifest.closed = False
 
     def close_windows(self) -> None:

@@ -1,7 +1,7 @@
 """Event time for live input: how far each source has come, and when it stops holding the clock."""
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,6 +38,14 @@ class Silence(NamedTuple):
     length: int = 0
 
 
+class _Sight(NamedTuple):
+    """Where a source ended at some time, and an idle source's mark at that time."""
+
+    end: int
+    when: int
+    mark: int
+
+
 @dataclass
 class Progress:
     """What the journal has acknowledged. Everything in it only rises, so that any two workers'
@@ -47,7 +55,7 @@ class Progress:
     offsets: dict[str, int] = field(default_factory=dict)
     marks: dict[str, int] = field(default_factory=dict)
     idle_at: dict[str, int] = field(default_factory=dict)  # the offset at which it fell idle
-    floor: int = NEVER  # where a replay or a drain left the clock
+    floor: int = NEVER  # the run's clock, which a new source does not put back
     newest: int = NEVER  # the highest mark that events have given
     latest: int = NEVER  # see `latest_event`
     silence: Silence = field(default_factory=Silence)
@@ -84,29 +92,47 @@ class SourceClock:
         self._now = 0  # witnessed time: it passes only while the broker answers
         self._last_look: int | None = None
         self._quiet_since: dict[str, int] = {}
+        self._sights: dict[str, _Sight] = {}  # that the sources have yet to be read up to
         self._rises: deque[tuple[int, int]] = deque()
 
-    def read(self, source: str, ts: int, wall: int) -> None:
-        """The source gave events that move the clock, up to the time `ts`."""
+    def read(self, source: str, times: np.ndarray, wall: int, backlog: bool) -> None:
+        """The source gave events that move the clock, and has more if there is a `backlog`."""
         progress = self._progress
-        # An event from a device whose clock is fast must not make all the others late.
-        mark = min(ts, wall) - self._lateness - 1
+        # A device whose clock is fast must not make all the others late. Live, the wall bounds its
+        # events. In a backlog the wall is far ahead, so the mark goes by the middle event.
+        marks = np.minimum(times, wall) - self._lateness - 1
+        mark = int(np.quantile(marks, 0.5, method="lower") if backlog else marks.max())
         progress.marks[source] = max(progress.marks.get(source, NEVER), mark)
-        progress.newest = max(progress.newest, mark)
+        progress.newest = max(progress.newest, int(marks.max()))
+        # A late event is taken at the clock, so the next silence runs on from there.
+        since, drained, length = progress.silence
+        if not self._draining and (drained or since + length >= progress.floor > NEVER):
+            progress.newest = max(progress.newest, progress.floor + 1)
         self._quiet_since.pop(source, None)
+        self._sights.pop(source, None)
 
-    def look(self, monotonic: int, at_end: Collection[str]) -> None:
-        """The broker has just confirmed that these of the worker's sources are read to the end."""
+    def look(self, monotonic: int, offsets: Mapping[str, int], ends: Mapping[str, int]) -> None:
+        """How far each of the worker's sources is read, and where the broker just said it ends.
+
+        A source was quiet at a look once it has been read up to that look's end without moving the
+        clock. So an open transaction holds the clock, but a steady flow of attributes does not.
+        """
         progress = self._progress
         passed = min(monotonic - (self._last_look or monotonic), _LONGEST_WITNESSED)
         self._now, self._last_look = self._now + passed, monotonic
         self._lengthen_silence(passed)
-        self._quiet_since = {source: self._quiet_since.get(source, self._now) for source in at_end}
         mark, drained, length = progress.silence
         mark += 0 if drained or mark == NEVER else length
-        for source, since in self._quiet_since.items():
-            if self._draining or self._now - since >= self._idle:
-                progress.marks[source] = max(progress.marks.get(source, NEVER), mark)
+        self._quiet_since = {s: since for s, since in self._quiet_since.items() if s in offsets}
+        earlier, self._sights = self._sights, {}
+        for source, offset in offsets.items():
+            sight = earlier.get(source) or _Sight(ends.get(source, 0), self._now, mark)
+            if offset < sight.end:
+                self._sights[source] = sight
+                continue
+            quiet = sight.when - self._quiet_since.setdefault(source, sight.when)
+            if self._draining or quiet >= self._idle:
+                progress.marks[source] = max(progress.marks.get(source, NEVER), sight.mark)
                 progress.idle_at[source] = progress.offsets.get(source, 0)
 
     def _lengthen_silence(self, passed: int) -> None:

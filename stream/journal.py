@@ -107,7 +107,8 @@ class Entry:
     def unseen(self, offsets: dict[str, int]) -> tuple[pa.RecordBatch, pa.RecordBatch]:
         """The events and records at or after each source's offset, in their own schemas."""
         left = self._within([s._replace(start=offsets.get(s.source, 0)) for s in self.spans])
-        return left.events.drop_columns(_PLACE), left.records.drop_columns(_PLACE)
+        events, records = (b.drop_columns(_PLACE) if len(b) else b for b in left._batches)
+        return events, records
 
     @property
     def _batches(self) -> tuple[pa.RecordBatch, pa.RecordBatch]:
@@ -117,6 +118,8 @@ class Entry:
         starts, ends = np.array([(s.start, s.end) for s in spans], np.int64).reshape(-1, 2).T
 
         def kept(batch: pa.RecordBatch) -> pa.RecordBatch:
+            if not len(batch):
+                return batch
             span, place = (column(batch, name) for name in _PLACE)
             inside = (starts[span] <= place) & (place < ends[span])
             return batch if inside.all() else take(batch, np.flatnonzero(inside))

@@ -14,6 +14,7 @@ LARGEST_MESSAGE = 7_500_000
 
 _WRITING = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _READING = pa.ipc.IpcReadOptions(use_threads=False)
+_NO_ROWS = pa.record_batch({})
 
 
 class Message(Protocol):
@@ -29,8 +30,9 @@ def pack(message: Message) -> Iterator[bytes]:
     # One that would have to shrink to under a half is split without trying.
     if sum(batch.nbytes for batch in batches.values()) <= 2 * LARGEST_MESSAGE:
         sink = pa.BufferOutputStream()
-        sink.write(json.dumps([FORMAT, header, list(batches)]).encode() + b"\n")
-        for batch in batches.values():
+        counts = {name: len(batch) for name, batch in batches.items()}
+        sink.write(json.dumps([FORMAT, header, counts]).encode() + b"\n")
+        for batch in filter(len, batches.values()):
             with pa.ipc.new_stream(sink, batch.schema, options=_WRITING) as writer:
                 writer.write_batch(batch)
         if sink.tell() <= LARGEST_MESSAGE:
@@ -41,15 +43,16 @@ def pack(message: Message) -> Iterator[bytes]:
 
 
 def unpack(value: bytes | None) -> tuple[dict[str, Any], dict[str, pa.RecordBatch]]:
+    """A batch with no rows comes with no columns: their names would be most of a quiet topic."""
     try:
         end = (value or b"").index(b"\n")
-        version, header, names = json.loads((value or b"")[:end])
+        version, header, counts = json.loads((value or b"")[:end])
         if version > FORMAT:
             raise RunError(f"a worker writes the format {version}: upgrade this one too")
         source = pa.BufferReader(pa.py_buffer(value)[end + 1 :])
         batches = {}
-        for name in names:
-            [batches[name]] = pa.ipc.open_stream(source, options=_READING)
+        for name, count in dict(counts).items():
+            [batches[name]] = pa.ipc.open_stream(source, options=_READING) if count else [_NO_ROWS]
     except (ValueError, TypeError, OSError) as error:
         raise RunError(f"something else has written to one of the run's topics: {error}") from None
     return header, batches

@@ -36,7 +36,8 @@ class ShardMerge(Stateful):
     def push(self, shard: int, feed: Feed) -> None:
         self._clocks[shard] = feed.clock
         for kind, queues in self._queues.items():
-            rows = getattr(feed, kind)
+            if not len(rows := getattr(feed, kind)):
+                continue
             if kind != "summaries":
                 serials = column(rows, "number") * len(queues) + shard
                 rows = rows.append_column("serial", pa.array(serials))

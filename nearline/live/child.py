@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 import threading
 from pathlib import Path
@@ -29,8 +28,6 @@ def main(role: Role) -> int:
     sys.path[:] = task["path"]
     plan, drain = Plan(**task["plan"]), task["drain"] and Drain(**task["drain"])
     with answer, stop_requests() as stop:
-        # A terminal sends Ctrl-C to all the processes, and the supervisor passes it on.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
             health = task["health_file"] and Path(task["health_file"])
             patience = plan.config.kafka.outage / SECOND

@@ -45,7 +45,8 @@ class FeatureWorker:
                 shard = self._shards[number] = Shard(self._plan.config.feature_settings)
                 if state := self._snapshots[number].load():
                     shard.load_state_dict(state)
-            log.info("has the shards %s", ", ".join(map(str, sorted(numbers))))
+            held = ", ".join(map(str, sorted(numbers)))
+            log.info("has %s", f"the shards {held}" if numbers else "no shards")
         for number, when in list(self._fenced.items()):
             # The group has left it here all this while, so the other's claim was the stale one.
             if time.monotonic() > when + self._plan.config.kafka.session_timeout / SECOND:

@@ -20,11 +20,16 @@ log = logging.getLogger("nearline")
 
 
 def starts_after(plan: Plan, cluster: Cluster) -> dict[Partition, int]:
-    """The first offsets that may hold an event from the history's end on."""
+    """The first offsets that may hold an event from the history's end on.
+
+    Logs of different types may end at different times, so that is the earliest of their ends.
+    """
     topics = cluster.unchanged(plan.topics)
     ends = cluster.offsets(topics, LAST, committed=True)
+    earliest = min((end for end in plan.ends if end > NEVER), default=NEVER)
+    since = max(earliest, plan.clock - plan.config.feature_settings.hold)
     # A record's timestamp is no earlier than its event's, but for a device whose clock is fast.
-    found = cluster.offsets(topics, max((plan.clock - HOUR) // MILLISECOND, 0))
+    found = cluster.offsets(topics, max((since - HOUR) // MILLISECOND, 0))
     return {
         where: end if found[where] < 0 else min(found[where], end) for where, end in ends.items()
     }
@@ -51,22 +56,28 @@ def refuse_gap(run: Path, plan: Plan, cluster: Cluster, starts: dict[Partition, 
     # The others still hold records from before the history's end.
     doubtful = {where: start for where, start in starts.items() if start <= firsts[where]}
     times = _first_times(plan, cluster, doubtful)
-    ended = f"the run's history ends at {_shown(plan.clock + 1)}"
+    ended = f"the run's history ends at {_shown(plan.end)}"
     remedy = "Replay the logs in between first, or go on without them with --accept-gap"
     for where in doubtful:
-        if firsts[where] and times.get(where, -NEVER) > plan.clock + 1:
+        if firsts[where] and times.get(where, -NEVER) > plan.end:
             since = f"before {_shown(times[where])}" if where in times else "at all"
             raise InputError(
                 f"there is a gap: {ended}, but Kafka has deleted records of {where}, and now has "
                 f"none {since}. {remedy}"
             )
-    if times and len(doubtful) == len(starts):
-        first, usual = min(times.values()), _usual_silence(run, plan)
-        if first > plan.clock + usual:
-            raise InputError(
-                f"there is a gap: {ended}, and the topics begin at {_shown(first)}. The history "
-                f"makes a silence of over {Duration(usual)} unlikely. {remedy}"
-            )
+    last, hold = plan.ends[0], plan.config.feature_settings.hold
+    # Impressions can go on only where the topics begin, and within the longest window.
+    first = min(times.values()) if times and len(doubtful) == len(starts) else NEVER
+    resumed = max(first, plan.end - hold)
+    if resumed > last and resumed > last + (usual := _usual_silence(run, plan)):
+        cause = f"the topics begin at {_shown(first)}"
+        if first < resumed:
+            cause = f"it can take no impression from before {_shown(resumed)}"
+            remedy = "Replay logs that end together into a new folder, or add --accept-gap"
+        raise InputError(
+            f"there is a gap: {ended}, with its last impression at {_shown(last)}, and {cause}. "
+            f"The history makes a silence of over {Duration(usual)} unlikely. {remedy}"
+        )
 
 
 def _first_times(
@@ -101,7 +112,7 @@ def _usual_silence(run: Path, plan: Plan) -> int:
             f"""SELECT max(silence) FROM (
             SELECT minute - lag(minute) OVER (ORDER BY minute) AS silence FROM (
                 SELECT DISTINCT epoch_us(ts) // {MINUTE} AS minute FROM predictions
-                WHERE epoch_us(ts) >= {plan.clock - plan.config.lifecycle.window}))"""
+                WHERE epoch_us(ts) >= {plan.ends[0] - plan.config.lifecycle.window}))"""
         )[0]
         .to_pylist()
     )

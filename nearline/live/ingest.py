@@ -44,7 +44,7 @@ class Ingest:
         self._progress = self._files.progress
         self._clock = SourceClock(self._progress, self._time.lateness, self._time.idle, bool(drain))
         self._mine: dict[Partition, str] = {}
-        self._ends: dict[Partition, int] = {}  # of every partition, at the last look
+        self._ends: dict[str, int] = {}  # of every source, at the last look
         self._topics: dict[str, Topic] = {}
         self._told: dict[str, int] = {}  # the marks that the journal has from this worker
         self._ahead: dict[str, deque[tuple[int, int]]] = defaultdict(deque)  # mark, events
@@ -61,7 +61,7 @@ class Ingest:
 
     def paused(self) -> list[Partition]:
         progress = self._progress
-        lowest = progress.lowest(s for s in self._sources() if not progress.is_idle(s))
+        lowest = progress.lowest(s for s in self._ends if not progress.is_idle(s))
         allowed, paused = _MOST_AHEAD // max(len(self._mine), 1), []
         for where, source in self._mine.items():
             ahead = self._ahead[source]
@@ -79,7 +79,7 @@ class Ingest:
         # 1. Read the records, and move their sources' offsets and marks.
         fetch = {where: self._up_to_goal(where, stretch) for where, stretch in fetch.items()}
         sources = [self._mine[where] for where in fetch]
-        clock = progress.lowest(self._sources())
+        clock = progress.floor
         records = self._reader.read(fetch, clock, wall, [progress.mark(s) for s in sources])
         self._move(fetch, records, clock, wall)
 
@@ -113,35 +113,31 @@ class Ingest:
     def _move(self, fetch: Fetch, records: Records, clock: int, wall: int) -> None:
         progress, events = self._progress, records.events
         progress.latest = max(progress.latest, latest_event(events, clock))
-        moving = events.select(["span", "ts"]).filter(moves_clock(events))
-        newest, counts = np.full(len(fetch), NEVER), np.bincount(events["span"], None, len(fetch))
-        np.maximum.at(newest, column(moving, "span"), column(moving, "ts"))
-        for (where, stretch), ts, count in zip(fetch.items(), newest.tolist(), counts, strict=True):
-            source = self._mine[where]
+        spans, times, moves = column(events, "span"), column(events, "ts"), moves_clock(events)
+        for span, (where, stretch) in enumerate(fetch.items()):
+            source, own = self._mine[where], spans == span
             progress.offsets[source] = stretch.end
-            if ts > NEVER:
-                self._clock.read(source, ts, wall)
-                self._ahead[source].append((progress.mark(source), count))
+            if len(moving := times[own & moves]):
+                self._clock.read(source, moving, wall, stretch.end < self._ends.get(source, 0))
+                self._ahead[source].append((progress.mark(source), int(np.count_nonzero(own))))
 
     def _look(self) -> None:
-        # Judged by the ends of the look before, a source that only ever gets rejects falls idle.
-        ends = (
-            self._drain.goal
-            if self._drain
-            else {self._plan.source(w): at for w, at in self._ends.items()}
-        )
         self._topics = self._cluster.unchanged(self._plan.topics)
         # An open transaction counts, since its events are on their way.
-        self._ends = self._cluster.offsets(self._topics, LAST)
+        ends = self._cluster.offsets(self._topics, LAST)
+        self._ends = {self._plan.source(where): end for where, end in ends.items()}
+        if self._drain:
+            self._ends = {source: self._drain.goal.get(source, 0) for source in self._ends}
         self._looked = time.monotonic()
-        at_end = [s for s in self._mine.values() if self._offset(s) >= ends.get(s, 0)]
-        self._clock.look(int(self._looked * SECOND), at_end)
+        offsets = {source: self._offset(source) for source in self._mine.values()}
+        self._clock.look(int(self._looked * SECOND), offsets, self._ends)
+        self._progress.floor = self._progress.lowest(self._ends)
 
     def _ending(self) -> Ending | None:
         if not self._drain or not self._at_goal(self._drain.goal):
             return None
         progress = self._progress
-        clock = max(progress.newest, progress.lowest(self._sources()))
+        clock = max(progress.newest, progress.floor)
         through = max(progress.latest + self._time.lateness, clock)
         progress.floor = through if self._drain.closes else clock
         return Ending(self._drain.goal, clock, through, self._drain.closes)
@@ -162,6 +158,3 @@ class Ingest:
 
     def _offset(self, source: str) -> int:
         return max(self._progress.offsets.get(source, 0), self._plan.starts.get(source, 0))
-
-    def _sources(self) -> list[str]:
-        return [self._plan.source(where) for where in self._ends]

@@ -29,6 +29,8 @@ class Plan:
     # Where the replayed history left the clock, and its last event.
     clock: int = NEVER
     latest: int = NEVER
+    # The time of the history's last record of an impression, and of each task's event.
+    ends: list[int] = field(default_factory=list)
     # For the digest of each table in use, the time up to which the shards have its rows.
     tables: dict[str, int] = field(default_factory=dict)
 
@@ -46,6 +48,11 @@ class Plan:
     @cached_property
     def config(self) -> Config:
         return from_plain(self.settings)
+
+    @property
+    def end(self) -> int:
+        """Of the history's records. A label in its impression's row may be later."""
+        return max(self.ends, default=NEVER)
 
     @property
     def journal(self) -> str:

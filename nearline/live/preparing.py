@@ -21,7 +21,7 @@ from stream.duration import MILLISECOND
 from stream.errors import InputError
 from stream.kafka.cluster import FIRST, LAST, BrokerError, Cluster
 from stream.kafka.writer import TOPIC_LIMIT
-from stream.state import read_state
+from stream.state import State, read_state
 from trainers.checkpoints import Checkpoints, Manifest
 
 log = logging.getLogger("nearline")
@@ -78,10 +78,13 @@ def _first(run: Path, cluster: Cluster, request: Request) -> Plan | None:
                 if request.close_windows and not manifest.closed:
                     end_waits(run, config, manifest, scratch)
                 return None
+            with Checkpoints(run).reading(manifest.number) as folder:
+                state = read_state(folder)
+            plan.latest, plan.ends = state["latest"], state["ends"].tolist()
             starts = history.starts_after(plan, cluster)
             if not request.accept_gap:
                 history.refuse_gap(run, plan, cluster, starts)
-            _hand_over(run, plan, manifest.number)
+            _hand_over(run, plan, state["jobs"])
         else:
             starts = cluster.offsets(cluster.unchanged(plan.topics), FIRST)
         plan.starts = {plan.source(where): offset for where, offset in starts.items()}
@@ -141,13 +144,10 @@ def _input_ids(config: Config, cluster: Cluster) -> dict[str, str]:
     return {name: topic.id for name, topic in found.items()}
 
 
-def _hand_over(run: Path, plan: Plan, number: int) -> None:
+def _hand_over(run: Path, plan: Plan, jobs: list[State]) -> None:
     """Make each feature job of the replay's checkpoint its shard's first snapshot."""
-    with Checkpoints(run).reading(number) as folder:
-        state = read_state(folder)
-    plan.latest = state["latest"]
     shutil.rmtree(run / "live" / "shards", ignore_errors=True)
-    for index, job in enumerate(state["jobs"]):
+    for index, job in enumerate(jobs):
         snapshots = shard_snapshots(run, index)
         snapshots.claim()
         snapshots.save(0, Shard(plan.config.feature_settings).state_dict() | {"job": job})

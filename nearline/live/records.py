@@ -54,7 +54,7 @@ class RecordReader:
         earliest = max(clock + 1 - self._config.feature_settings.hold, NEVER)
         if self._config.input.keep_repeats:
             # Nothing tells a record of the history from a second one like it, but its time.
-            earliest = max(earliest, self._plan.latest + 1)
+            earliest = max(earliest, self._plan.end + 1)
         decoded = self._decoder.decode(
             list(chain(*(each.values for each in fetch.values()))),
             [(w.topic, self._types[w.topic], n) for w, n in zip(fetch, counts, strict=True)],
@@ -69,7 +69,7 @@ class RecordReader:
         if self._plan.clock > NEVER and reasons.null_count < len(reasons):
             # Until a partition passes the history's end, what is too old was in the history.
             passed = np.where(np.array(marks) > self._plan.clock, 0, len(span))
-            beyond = record[moves_clock(events) & (column(events, "ts") > self._plan.latest)]
+            beyond = record[moves_clock(events) & (column(events, "ts") > self._plan.end)]
             np.minimum.at(passed, span[beyond], beyond)
             covered = pc.and_(pc.equal(reasons, TOO_OLD), np.arange(len(span)) < passed[span])
             reasons = pc.if_else(covered, LEARNED, reasons)

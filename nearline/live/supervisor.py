@@ -31,12 +31,18 @@ class _Child:
     failures: list[float] = field(default_factory=list)
 
     def start(self) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "nearline.live.child", "--role", self.role],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-        )
+        # A terminal sends Ctrl-C to all the processes. The children never get it, even as they
+        # start, but are stopped from here.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "nearline.live.child", "--role", self.role],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                bufsize=0,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         assert self.process.stdin
         with suppress(BrokenPipeError):
             # The pipe stays open: the child ends when it closes, however this process has ended.

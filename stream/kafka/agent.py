@@ -19,6 +19,7 @@ import mode
 from aiokafka import errors
 from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
@@ -177,11 +178,17 @@ class _WholeFetches(faust.Schema):
 class _BareRecords(dict):
     """aiokafka's fetched partitions, made to yield records as its decoder gives them. Wrapping
     each in a `ConsumerRecord` would take three quarters of the time of reading.
+
+    It would also fail on a transaction's marker that compaction has emptied.
     """
 
     def __setitem__(self, where: Any, result: Any) -> None:
         if isinstance(result, FetchResult):
-            result._partition_records._consumer_record = lambda _where, record: record
+            records = result._partition_records
+            records._consumer_record = lambda _where, record: record
+            records._contains_abort_marker = lambda batch: any(
+                ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch
+            )
         super().__setitem__(where, result)
 
 
@@ -286,11 +293,15 @@ class _Consumer(driver.Consumer):
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, ConsumerMessage]]:
         """One message, whose value is the fetch. The next is asked for once it has been taken."""
         member, assigned = self.app.member, self.assignment()
-        if not (self.flow_active and assigned):
+        if not self.flow_active:
             await self._thread.call_thread(self._thread.stand_by)
             return
         try:
+            # A worker that is left with no partitions is told so, and lets go of those it had.
             wanted = await member.call(member.wanted, {Partition(*where) for where in assigned})
+            if not assigned:
+                await self._thread.call_thread(self._thread.stand_by)
+                return
             fetch = await self._thread.call_thread(self._thread.fetch, *wanted)
         except Exception as error:
             member.fail(error)
@@ -347,3 +358,6 @@ class _App(faust.App):
 
     def _new_transport(self) -> _Transport:
         return _Transport(self.conf.broker_consumer, self, loop=self.loop)
+
+    def _create_directories(self) -> None:
+        """Faust would leave folders for its tables in the working directory."""

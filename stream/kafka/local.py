@@ -64,6 +64,7 @@ _SETTINGS: dict[str, object] = {
     "num.io.threads": 2,
     "background.threads": 2,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
+    "log.cleaner.backoff.ms": 250,
     # A start and a graceful stop each wait for a heartbeat or two.
     "broker.heartbeat.interval.ms": 250,
     # A start after a kill waits for the dead node's session to run out.

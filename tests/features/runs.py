@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from features.feed import DESCRIPTION, Feed
 from features.job import FeatureJob
 from features.stages import pseudo_labels
-from stream.columns import column
+from stream.columns import column, concatenate
 from stream.duration import SECOND
 from stream.events import field_column
 from stream.hashing import hash_text
@@ -50,7 +50,7 @@ def run(log, settings, cuts=(), shards=1, after_cut=None):
 
 
 def joined(feeds):
-    parts = (pa.concat_batches([getattr(feed, part) for feed in feeds]) for part in PARTS)
+    parts = (concatenate([getattr(feed, part) for feed in feeds]) for part in PARTS)
     return Feed(feeds[-1].clock, *parts)
 
 

@@ -1,3 +1,5 @@
+import numpy as np
+
 from stream.clock import Progress, SourceClock
 from stream.duration import DAY, HOUR, NEVER, SECOND
 
@@ -12,17 +14,23 @@ class Worker:
         self.progress = progress or Progress()
         self.clock = SourceClock(self.progress, LATENESS, IDLE, draining)
         self.now = SECOND
-        self.clock.look(self.now, SOURCES)
+        self.look()
 
-    def read(self, source, ts):
+    def look(self, at_end=SOURCES):
+        offsets = {source: self.progress.offsets.get(source, 0) for source in SOURCES}
+        ends = {source: offsets[source] + (source not in at_end) for source in SOURCES}
+        self.clock.look(self.now, offsets, ends)
+        self.progress.floor = self.progress.lowest(SOURCES)
+
+    def read(self, source, *times, backlog=False):
         self.progress.offsets[source] = self.progress.offsets.get(source, 0) + 1
-        self.clock.read(source, ts, WALL + self.now)
-        self.clock.look(self.now, SOURCES)
+        self.clock.read(source, np.array(times), WALL + self.now, backlog)
+        self.look()
 
     def wait(self, seconds, at_end=SOURCES, step=1):
         for _ in range(seconds // step):
             self.now += step * SECOND
-            self.clock.look(self.now, at_end)
+            self.look(at_end)
 
     @property
     def time(self):
@@ -114,6 +122,42 @@ def test_an_event_from_a_fast_device_does_not_move_it_past_the_wall():
     for source in SOURCES:
         worker.read(source, WALL + HOUR // 2)
     assert worker.time == WALL + worker.now
+
+
+def test_nor_does_it_make_a_backlog_late():
+    worker = Worker()
+    for source in SOURCES:
+        worker.read(source, OLD, OLD + SECOND, OLD + 2 * SECOND, OLD + HOUR, backlog=True)
+    assert worker.time == OLD + SECOND
+
+
+def test_a_late_event_does_not_stop_it_running_on():
+    for late in (OLD - HOUR, OLD + 60 * SECOND):
+        worker = Worker()
+        worker.read("a", OLD)
+        worker.wait(3600)
+        worker.read("a", late)
+        worker.wait(60)
+        assert worker.time // SECOND == (OLD + HOUR) // SECOND + 60
+
+
+def test_even_a_late_event_sets_it_going_after_a_drain():
+    drain = Worker(draining=True)
+    drain.read("a", OLD)
+    after = Worker(drain.progress)
+    after.read("a", OLD - HOUR)
+    after.wait(60)
+    assert after.time // SECOND == OLD // SECOND + 60
+
+
+def test_a_source_of_attributes_that_is_never_at_its_end_does_not_hold_it_back():
+    worker = Worker()
+    for second in range(1, 31):
+        worker.progress.offsets["b"] = second
+        worker.now += SECOND
+        worker.clock.read("a", np.array([OLD + second * SECOND]), WALL, False)
+        worker.look(at_end=["a"])
+    assert worker.time == OLD + 29 * SECOND
 
 
 def test_workers_copies_merge_to_the_furthest_of_each():

@@ -1,6 +1,8 @@
 """Live equals replay. Predictions that are equal to the bit show that the features are."""
 
+import json
 import random
+import time
 from dataclasses import replace
 
 import msgspec
@@ -8,7 +10,7 @@ import pytest
 from kafka import KafkaProducer
 
 import nearline
-from tests.nearline.replays import SECOND, assert_same, config, rows, write_log
+from tests.nearline.replays import SECOND, assert_same, config, event, rows, write_log
 
 
 def test_the_supervised_command_gives_what_replay_does(stack, shop_records, closed_run, command):
@@ -58,6 +60,34 @@ def test_every_codec_is_read_and_only_committed_transactions(stack, shop_records
     assert_same(stack.drain(), shop_run)
     producer.abort_transaction()
     producer.close()
+
+
+def test_a_compacted_topic_is_read_past_the_markers_of_its_transactions(stack):
+    topic = f"{stack.topics[0]}.compacted"
+    configs = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0"}
+    configs |= {"segment.ms": "100", "delete.retention.ms": "1"}
+    with stack.admin() as admin:
+        shape = {"num_partitions": 1, "configs": configs}
+        admin.create_topics({topic: shape}, wait_for_metadata=True)
+    stack.configure(kafka=replace(stack.config.kafka, topics=(topic,)))
+    values = [json.dumps(event("impression", n)).encode() for n in range(12)]
+    # The second producer's start aborts the first one's transaction. Compaction then empties its
+    # marker, but keeps it as the producer's last batch.
+    dead, successor = (
+        KafkaProducer(bootstrap_servers=stack.address, transactional_id=topic) for _ in range(2)
+    )
+    dead.init_transactions()
+    dead.begin_transaction()
+    dead.send(topic, values.pop(), b"aborted").get()
+    successor.init_transactions()
+    plain = KafkaProducer(bootstrap_servers=stack.address)
+    for value in values:
+        time.sleep(0.4)
+        plain.send(topic, value, key=value).get()
+    for producer in (dead, successor, plain):
+        producer.close(timeout=0)
+    stack.drain("--close-windows")
+    assert stack.count("samples") == len(values)
 
 
 def test_partitions_added_under_way_are_read(stack, shop_records, closed_run):

@@ -10,12 +10,14 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from kafka import TopicPartition
 
+from nearline.live.plan import Plan
 from stream.duration import Duration
 from stream.kafka.writer import Writer
 from tests.nearline.live.faults import STEADY, assert_counted_once, kill_at_random
 from tests.nearline.live.stacks import eventually
-from tests.nearline.replays import assert_same
+from tests.nearline.replays import assert_same, config
 
 
 @pytest.fixture
@@ -102,6 +104,32 @@ def test_when_workers_are_frozen_past_their_time_out(stack, thirds, shop_records
     stack.send(thirds[2])
     eventually(lambda: shares(stack)[-2:] == [1, 1], "the woken worker has a shard again")
     assert_counted_once(stack, [*frozen, *others, trainer], shop_records, closed_run)
+
+
+def test_when_a_worker_with_no_shard_takes_over_after_the_journal_has_moved_on(
+    stack_with, thirds, shop_records, learn
+):
+    stack = stack_with(shards=1, **STEADY)
+    ingest, first, trainer = stack.start_roles()
+    stack.send(thirds[0])
+    stack.await_count("events", len(thirds[0]))
+    with stack.frozen(first):
+        second = stack.start("--role", "features")
+        eventually(lambda: len(shares(stack)) == 2, "the second has the shard")
+    eventually(lambda: "has no shards" in stack.output, "one of them stands by")
+    stack.send(thirds[1])
+    stack.await_count("events", len(thirds[0] + thirds[1]))
+    stack.stop(ingest)
+    journal = Plan.read(stack.run.path).journal
+    with stack.frozen(first, second), stack.admin() as admin:
+        saved = max(stack.run.path.glob("live/shards/0/0*")).name
+        admin.delete_records({TopicPartition(journal, 0): int(saved)})
+    # Whichever stood by, the second has the shard now.
+    stack.stop(first)
+    stack.send(thirds[2])
+    running = [stack.start("--role", "ingest"), second, trainer]
+    expected = learn(shop_records, settings=config(shards=1), close=True)
+    assert_counted_once(stack, running, shop_records, expected)
 
 
 def test_when_the_broker_restarts_though_one_that_stays_away_is_an_error(

@@ -7,7 +7,18 @@ from kafka import KafkaProducer, TopicPartition
 
 import nearline
 from tests.nearline.live.stacks import eventually
-from tests.nearline.replays import DAY, HOUR, START, accounted, assert_same, countable, write_log
+from tests.nearline.replays import (
+    DAY,
+    HOUR,
+    MINUTE,
+    START,
+    TASKS,
+    accounted,
+    assert_same,
+    countable,
+    event,
+    write_log,
+)
 
 
 def until(records, time):
@@ -17,6 +28,18 @@ def until(records, time):
 def replay(stack, records):
     log = write_log(stack.folder / f"history-{len(records)}.jsonl", records)
     nearline.replay(log, stack.run.path, stack.config)
+
+
+def recent(records):
+    """Within Kafka's retention."""
+    shift = int(time.time() * 1000) - START - 6 * DAY
+    return [record | {"ts": record["ts"] + shift} for record in records]
+
+
+def send_stamped(stack, records):
+    producer = KafkaProducer(bootstrap_servers=stack.address)
+    stack.produce(producer, records, stamped=True)
+    producer.close()
 
 
 def test_with_its_open_windows_as_if_all_had_been_one_log(stack, shop_records, closed_run):
@@ -38,16 +61,42 @@ def test_an_overlap_is_learned_once_however_far_back_it_goes(stack, shop_records
 
 def test_the_topics_are_sought_by_time(stack_with, shop_records, learn):
     stack = stack_with(partitions=[1])
-    shift = int(time.time() * 1000) - START - 6 * DAY
-    records = [record | {"ts": record["ts"] + shift} for record in shop_records]
-    cut = until(shop_records, 3 * DAY)
+    records, cut = recent(shop_records), until(shop_records, 3 * DAY)
     replay(stack, records[:cut])
-    producer = KafkaProducer(bootstrap_servers=stack.address)
-    stack.produce(producer, records, stamped=True)
-    producer.close()
+    send_stamped(stack, records)
     assert_same(stack.drain(), learn(records), but=["tallies"])
-    from_an_hour_before = sum(each["ts"] >= records[cut - 1]["ts"] - HOUR - 1 for each in records)
-    assert stack.count("events") == from_an_hour_before
+    ends = {each["type"]: each["ts"] for each in records[:cut]}
+    first_end = min(ends[kind] for kind in ("impression", *TASKS))
+    assert stack.count("events") == sum(each["ts"] >= first_end - HOUR for each in records)
+
+
+def test_impressions_that_a_longer_log_of_purchases_outlasts_are_not_skipped(stack, shop_records):
+    records = recent(shop_records)
+    end, later = until(shop_records, 2 * DAY), until(shop_records, 3 * DAY)
+    replay(stack, records[:end] + [e for e in records[end:later] if e["type"] == "purchase"])
+    send_stamped(stack, records)
+    stack.drain("--close-windows")
+    shown = {(e["impression_id"], e["item_id"]) for e in records if e["type"] == "impression"}
+    assert stack.count("samples") == len(shown)
+
+
+def test_unless_they_are_too_old_to_be_taken_which_is_a_gap(stack_with):
+    stack = stack_with(features={})
+    records = [event("impression", n * HOUR) for n in range(200)]
+    replay(stack, [*records[:50], event("purchase", 190 * HOUR)])
+    stack.send(records)
+    assert "it can take no impression from before 2026-01-05 22:00" in stack.refusal("--drain")
+
+
+def test_with_repeats_kept_the_overlap_ends_with_the_last_row_and_not_its_label(stack_with):
+    labels = {"click": {"column": "clicked", "delay": "after"}}
+    tasks = {"click": {"window": "1d"}}
+    stack = stack_with(input={"keep_repeats": True, "labels": labels}, features={}, tasks=tasks)
+    shown = [event("impression", n * MINUTE, clicked=n == 9, after=HOUR) for n in range(100)]
+    replay(stack, shown[:10])
+    stack.send(shown)
+    overlap = stack.drain("--close-windows").manifest().overlap
+    assert (stack.count("samples"), overlap) == (100, 10)
 
 
 @pytest.mark.parametrize("cause", ["never sent", "deleted"])

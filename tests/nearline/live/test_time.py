@@ -1,21 +1,32 @@
 """Event time on a broker. tests/stream/test_clock.py has the rules one by one."""
 
 import time
+from dataclasses import replace
+from pathlib import Path
 
-from kafka import KafkaProducer
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from nearline.live import ingest
 from nearline.live.plan import Plan
 from stream.kafka import agent
 from tests.nearline.live.faults import assert_counted_once
 from tests.nearline.live.stacks import eventually
-from tests.nearline.replays import DAY, HOUR, START, event, rows
+from tests.nearline.replays import DAY, HOUR, SECOND, START, event, rows
 
 QUICK = {"tasks": {"click": {"window": "1s"}}, "time": {"lateness": "500ms", "idle": "1s"}}
 
 
 def now():
     return int(time.time() * 1000) - START
+
+
+def last_message(stack, topic):
+    consumer, where = KafkaConsumer(bootstrap_servers=stack.address), TopicPartition(topic, 0)
+    consumer.assign([where])
+    consumer.seek(where, consumer.end_offsets([where])[where] - 1)
+    [record] = eventually(lambda: consumer.poll(100))[where]
+    consumer.close()
+    return record.value
 
 
 def test_a_trickle_is_learned_from_and_silence_closes_its_windows(stack_with):
@@ -36,9 +47,12 @@ def test_a_trickle_is_learned_from_and_silence_closes_its_windows(stack_with):
     )
     assert time.time() - health.stat().st_mtime < 10
     assert stack.run.manifest().clock < (START + now()) * 1000
+    time.sleep(1)
     stack.stop(*running)
 
     plan = Plan.read(stack.run.path)
+    assert all(len(last_message(stack, topic)) < 1000 for topic in plan.own)
+    assert not list(Path.cwd().glob(f"{plan.name}*"))
     with stack.admin() as admin:
         groups = admin.list_group_offsets([plan.group(role) for role in ("ingest", "trainer")])
     assert sum(each.offset for each in groups[plan.group("ingest")].values()) == 3
@@ -73,6 +87,29 @@ def test_a_late_impression_is_taken_at_the_clock_and_an_older_one_rejected(stack
     assert rows(run, "SELECT user_id, click FROM samples ORDER BY 1") == [("ann", 0), ("late", 1)]
     assert rows(run, "SELECT reason FROM rejected") == [("older than what the run still holds",)]
     assert run.manifest().late == 2
+
+
+def test_a_topic_that_is_added_does_not_put_the_clock_back(stack_with):
+    stack = stack_with(partitions=[1, 1], time={"idle": "1h"})
+    both, kafka = stack.topics, stack.config.kafka
+    records = [event("impression", 0), event("impression", 10 * DAY)]
+    for topics in (both[:1], both):
+        stack.configure(kafka=replace(kafka, topics=tuple(topics)))
+        stack.topics, running = topics[-1:], stack.start_roles()
+        stack.send(records)
+        stack.await_count("events", 2 * len(topics))
+        stack.stop(*running)
+    manifest = stack.drain("--close-windows").manifest()
+    assert (stack.count("samples"), manifest.rejected) == (2, 1)
+
+
+def test_a_fast_device_does_not_make_a_backlog_late(stack_with):
+    stack = stack_with(partitions=[1], tasks={"click": {"window": "10m"}})
+    times = [n * SECOND + HOUR * (n % 100 == 49) for n in range(500)]
+    stack.send([event("impression", ts, f"u{n}") for n, ts in enumerate(times)])
+    stack.finish(stack.start("--role", "ingest", "--drain", before=small_batches))
+    manifest = stack.drain(roles=["features", "trainer"]).manifest()
+    assert (manifest.rejected, manifest.late) == (0, 0)
 
 
 def test_an_open_transaction_holds_the_clock(stack_with):
