@@ -1,5 +1,6 @@
 """The feature jobs and the trainer in one process, with no broker between them."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -8,22 +9,23 @@ import pyarrow as pa
 from features.job import FeatureJob
 from nearline.config import Config
 from nearline.training import Training
-from stream.clock import latest_event, moves_clock
+from stream.clock import LogClock, latest_event, moves_clock
 from stream.columns import column
-from stream.duration import NEVER
+from stream.duration import NEVER, SECOND
 from stream.events import IMPRESSION
 from stream.routing import route
 from trainers.checkpoints import Manifest
 
 
 class Engine(Training):
-    saved = ("latest", "ends", "jobs", "trainer")
+    saved = ("latest", "ends", "_clock", "jobs", "trainer")
 
     def __init__(self, run: Path, config: Config, manifest: Manifest) -> None:
         self._lateness = config.feature_settings.lateness
         self.latest = NEVER  # when the last event was taken
         # The time of the last record of an impression, and of each task's event.
         self.ends = np.full(1 + len(config.tasks), NEVER)
+        self._clock = LogClock()
         self.jobs = [FeatureJob(config.feature_settings) for _ in range(config.shards)]
         super().__init__(run, config, manifest)
 
@@ -33,10 +35,9 @@ class Engine(Training):
             job.push(part)
         self.latest = max(self.latest, latest_event(events, self.trainer.clock))
         moves = moves_clock(events)
-        times = column(events, "ts")[moves]
-        np.maximum.at(self.ends, column(events, "kind")[moves] - IMPRESSION, times)
-        # The next log may start at this one's last time.
-        self._advance(int(times.max(initial=NEVER)) - 1)
+        times, wall = column(events, "ts")[moves], int(time.time() * SECOND)
+        np.maximum.at(self.ends, column(events, "kind")[moves] - IMPRESSION, times.clip(max=wall))
+        self._advance(self._clock.read(times, wall))
         self._manifest.closed = False
 
     def close_windows(self) -> None:

@@ -1,4 +1,4 @@
-"""Event time for live input: how far each source has come, and when it stops holding the clock."""
+"""Event time: how far a log or each live source has come, and when one stops holding the clock."""
 
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -11,6 +11,7 @@ import pyarrow as pa
 from stream.columns import column
 from stream.duration import NEVER, SECOND
 from stream.events import IMPRESSION
+from stream.state import Stateful
 
 # A longer wait for the broker's answer is an outage or a pause, which says nothing of the sources.
 _LONGEST_WITNESSED = 2 * SECOND
@@ -28,6 +29,29 @@ def latest_event(events: pa.RecordBatch, clock: int) -> int:
     """When the last impression or label is taken, by a job that is at `clock`."""
     times = column(events, "ts")[column(events, "kind") >= IMPRESSION]
     return max(int(times.max()), clock + 1) if len(times) else NEVER
+
+
+class LogClock(Stateful):
+    """How far sorted logs take the clock. It stops short of records that are ahead of the wall, or
+    far ahead of the rest, which would make the next log late. They wait for their time.
+    """
+
+    saved = ("_last",)
+    _REMEMBERED = 10_000
+
+    def __init__(self) -> None:
+        self._last = np.zeros(0, np.int64)
+
+    def read(self, times: np.ndarray, wall: int) -> int:
+        """The clock, after more events that move it."""
+        times = np.append(self._last, times[times <= wall][-self._REMEMBERED :])
+        last = self._last = np.sort(times, kind="stable")[-self._REMEMBERED :]
+        if not len(last):
+            return NEVER
+        # The last hundredth of them may take ten times their share of the time.
+        bulk = last[-1 - len(last) // 100]
+        # The next log may start at this one's last time.
+        return int(last[last <= bulk + (bulk - last[0]) // 10][-1]) - 1
 
 
 class Silence(NamedTuple):
@@ -93,6 +117,7 @@ class SourceClock:
         self._last_look: int | None = None
         self._quiet_since: dict[str, int] = {}
         self._sights: dict[str, _Sight] = {}  # that the sources have yet to be read up to
+        self._marks: dict[str, int] = {}  # as the last look left them
         self._rises: deque[tuple[int, int]] = deque()
 
     def read(self, source: str, times: np.ndarray, wall: int, backlog: bool) -> None:
@@ -123,8 +148,10 @@ class SourceClock:
         self._lengthen_silence(passed)
         mark, drained, length = progress.silence
         mark += 0 if drained or mark == NEVER else length
-        self._quiet_since = {s: since for s, since in self._quiet_since.items() if s in offsets}
-        earlier, self._sights = self._sights, {}
+        # Another worker may have read a source, while this one was frozen.
+        same = {s for s in offsets if progress.marks.get(s) == self._marks.get(s)}
+        self._quiet_since = {s: since for s, since in self._quiet_since.items() if s in same}
+        earlier, self._sights = {s: each for s, each in self._sights.items() if s in same}, {}
         for source, offset in offsets.items():
             sight = earlier.get(source) or _Sight(ends.get(source, 0), self._now, mark)
             if offset < sight.end:
@@ -134,6 +161,16 @@ class SourceClock:
             if self._draining or quiet >= self._idle:
                 progress.marks[source] = max(progress.marks.get(source, NEVER), sight.mark)
                 progress.idle_at[source] = progress.offsets.get(source, 0)
+        self._marks = dict(progress.marks)
+
+    def stuck(self, longer_than: int) -> list[str]:
+        """The sources that hold the clock back with records that they do not give."""
+        progress = self._progress
+        return [
+            source
+            for source, sight in self._sights.items()
+            if self._now - sight.when > longer_than and progress.mark(source) == progress.floor
+        ]
 
     def _lengthen_silence(self, passed: int) -> None:
         progress = self._progress

@@ -20,5 +20,5 @@ def log_to_stderr(role: str) -> None:
     ours.handlers, ours.propagate = [handler], False
     ours.setLevel(logging.INFO)
     # The clients log every failed connection, of which an outage has thousands.
-    for library in ("kafka", "aiokafka", "faust", "mode"):
+    for library in ("kafka", "aiokafka", "faust", "mode", "asyncio"):
         logging.getLogger(library).setLevel(logging.CRITICAL)

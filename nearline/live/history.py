@@ -27,7 +27,7 @@ def starts_after(plan: Plan, cluster: Cluster) -> dict[Partition, int]:
     topics = cluster.unchanged(plan.topics)
     ends = cluster.offsets(topics, LAST, committed=True)
     earliest = min((end for end in plan.ends if end > NEVER), default=NEVER)
-    since = max(earliest, plan.clock - plan.config.feature_settings.hold)
+    since = min(max(earliest, plan.clock - plan.config.feature_settings.hold), plan.clock + 1)
     # A record's timestamp is no earlier than its event's, but for a device whose clock is fast.
     found = cluster.offsets(topics, max((since - HOUR) // MILLISECOND, 0))
     return {
@@ -68,7 +68,7 @@ def refuse_gap(run: Path, plan: Plan, cluster: Cluster, starts: dict[Partition, 
     last, hold = plan.ends[0], plan.config.feature_settings.hold
     # Impressions can go on only where the topics begin, and within the longest window.
     first = min(times.values()) if times and len(doubtful) == len(starts) else NEVER
-    resumed = max(first, plan.end - hold)
+    resumed = max(first, plan.clock + 1 - hold)
     if resumed > last and resumed > last + (usual := _usual_silence(run, plan)):
         cause = f"the topics begin at {_shown(first)}"
         if first < resumed:
@@ -106,13 +106,14 @@ def _first_times(
 
 def _usual_silence(run: Path, plan: Plan) -> int:
     """Twice the longest between impressions in the last lifecycle window, and at least a wait."""
+    since = min(plan.ends[0], plan.clock) - plan.config.lifecycle.window
     [longest] = (
         Run(run)
         .sql(
             f"""SELECT max(silence) FROM (
             SELECT minute - lag(minute) OVER (ORDER BY minute) AS silence FROM (
                 SELECT DISTINCT epoch_us(ts) // {MINUTE} AS minute FROM predictions
-                WHERE epoch_us(ts) >= {plan.ends[0] - plan.config.lifecycle.window}))"""
+                WHERE epoch_us(ts) >= {since}))"""
         )[0]
         .to_pylist()
     )

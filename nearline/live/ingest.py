@@ -1,5 +1,6 @@
 """Ingest: raw records from any partitions to the journal, by shard, at least once."""
 
+import logging
 import time
 from bisect import bisect_left
 from collections import defaultdict, deque
@@ -25,6 +26,9 @@ from stream.packing import pack
 _MOST_AHEAD = 400_000
 # Seconds between looks at quiet topics, and between saves.
 _TICK = 0.25
+_TELL_STUCK = 30 * SECOND
+
+log = logging.getLogger("nearline")
 
 
 def ingest(run: Path, plan: Plan, cluster: Cluster, drain: Drain | None) -> None:
@@ -48,6 +52,7 @@ class Ingest:
         self._topics: dict[str, Topic] = {}
         self._told: dict[str, int] = {}  # the marks that the journal has from this worker
         self._ahead: dict[str, deque[tuple[int, int]]] = defaultdict(deque)  # mark, events
+        self._stuck: list[str] = []
         self._looked = self._saved = 0.0
         self._look()
 
@@ -122,16 +127,21 @@ class Ingest:
                 self._ahead[source].append((progress.mark(source), int(np.count_nonzero(own))))
 
     def _look(self) -> None:
+        # The time comes first, so that a freeze cannot pass for a silence that the broker saw.
+        self._looked = time.monotonic()
         self._topics = self._cluster.unchanged(self._plan.topics)
         # An open transaction counts, since its events are on their way.
         ends = self._cluster.offsets(self._topics, LAST)
         self._ends = {self._plan.source(where): end for where, end in ends.items()}
         if self._drain:
             self._ends = {source: self._drain.goal.get(source, 0) for source in self._ends}
-        self._looked = time.monotonic()
         offsets = {source: self._offset(source) for source in self._mine.values()}
         self._clock.look(int(self._looked * SECOND), offsets, self._ends)
         self._progress.floor = self._progress.lowest(self._ends)
+        told, self._stuck = self._stuck, self._clock.stuck(_TELL_STUCK)
+        for where, source in self._mine.items():
+            if source in self._stuck and source not in told:
+                log.warning("the clock waits for %s, where a transaction may be open", where)
 
     def _ending(self) -> Ending | None:
         if not self._drain or not self._at_goal(self._drain.goal):

@@ -35,6 +35,7 @@ class Request:
     accept_gap: bool
     drain: bool
     close_windows: bool
+    trains: bool
 
 
 def prepare(run: Path, cluster: Cluster, request: Request) -> Plan | None:
@@ -95,6 +96,10 @@ def _first(run: Path, cluster: Cluster, request: Request) -> Plan | None:
 
 
 def _continued(run: Path, stored: Plan, cluster: Cluster, request: Request) -> Plan:
+    if request.trains:
+        # A second command is refused before it has changed anything for the first.
+        with own(run, patience=3):
+            pass
     config = _followed(stored.config, request)
     plan = replace(stored, settings=to_plain(config), starts=dict(stored.starts))
     own_topics = cluster.topics(plan.own)

@@ -11,7 +11,6 @@ from nearline.live.plan import Drain
 from nearline.live.preparing import Request, prepare
 from nearline.live.roles import ROLES, Role, play
 from nearline.live.supervisor import supervise
-from nearline.ownership import own
 from nearline.run import Run
 from nearline.stopping import stop_requests
 from stream.duration import SECOND
@@ -47,7 +46,9 @@ def run_live(
         raise ConfigError("--feature-workers is from 1 to 256. With --role, start several instead")
     run, access = Path(out), Access.of(brokers)
     health = Path(health_file) if health_file else None
-    request = Request(as_config(config), accept_gap, drain, close_windows)
+    request = Request(
+        as_config(config), accept_gap, drain, close_windows, role in (None, "trainer")
+    )
     with stop_requests(stop) as stop, Cluster(access, stop, health) as cluster:
         if plan := prepare(run, cluster, request):
             until = None
@@ -59,9 +60,6 @@ def run_live(
                 cluster.patience = plan.config.kafka.outage / SECOND
                 play(role, run, plan, cluster, until)
             else:
-                # Refused now, before ingest has told another command's trainer anything.
-                with own(run, patience=3):
-                    pass
                 task = {
                     "brokers": brokers,
                     "run": str(run),

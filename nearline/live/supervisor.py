@@ -20,6 +20,8 @@ REFUSED = 3
 DRAINED = "drained"
 # One that fails by itself this often within this many seconds is given up on.
 _MOST_FAILURES, _WITHIN = 3, 600
+# Seconds that a role has to stop in, before the next is told to as well.
+_HEAD_START = 3
 
 log = logging.getLogger("nearline")
 
@@ -98,8 +100,11 @@ def _end(children: list[_Child]) -> None:
             playing = [child.process for child in running if child.role == role]
             for process in playing:
                 process.terminate()
-            for process in playing:
-                process.wait()
+            with suppress(subprocess.TimeoutExpired):
+                for process in playing:
+                    process.wait(_HEAD_START)
+        for child in running:
+            child.process.wait()
     finally:
         for child in running:
             child.process.kill()

@@ -31,7 +31,10 @@ def named_tables(plan: Plan) -> list[Source]:
     for role in ("users", "items"):
         if (table := mapping.table(role)) and "{log_dir}" in table.path:
             if plan.clock == NEVER:
-                raise ConfigError(f"input.{role}.path: Kafka has no {{log_dir}}; give the folder")
+                raise ConfigError(
+                    f"input.{role}.path: {{log_dir}} is the folder of a replayed log, and this run "
+                    "has none. In the config, write the table's folder in its place"
+                )
             mapping = (
                 replace(mapping, users=None) if role == "users" else replace(mapping, items=None)
             )

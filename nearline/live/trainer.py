@@ -64,7 +64,7 @@ class LiveTraining(Training):
         plan, every, cadence = self._plan, self._config.checkpoints.every, Cadence()
         if not self._manifest.number:
             self.checkpoint()
-        unsaved_rows = unsaved = caught_up = False
+        unsaved_rows = unsaved = False
         looked = reported = time.monotonic()
         with Reader(cluster, self._positions()) as reader:
             while not (cluster.stop.is_set() or self._is_drained(drain)):
@@ -77,6 +77,7 @@ class LiveTraining(Training):
                 self.trainer.advance()
 
                 # 2. With nothing more to read, do not wait for a full step.
+                caught_up = False
                 if time.monotonic() > looked + _FRESH:
                     ends = cluster.offsets(
                         cluster.unchanged({plan.feed: plan.own[plan.feed]}), LAST
@@ -91,7 +92,9 @@ class LiveTraining(Training):
                 if unsaved and cadence.is_due(min(every, _PROMPT) if prompt else every):
                     with cadence.saving():
                         self.checkpoint()
-                    unsaved_rows = unsaved = False
+                    # Rows that still wait for a step or another shard are owed a prompt save too.
+                    waiting = any(map(self.trainer.backlog, range(self._config.shards)))
+                    unsaved_rows, unsaved = unsaved_rows and (waiting or not caught_up), False
                     cluster.report(plan.group("trainer"), self._positions())
                     if time.monotonic() > reported + _REPORT_EVERY:
                         self._report()

@@ -33,7 +33,7 @@ Fetch = dict[Partition, Stretch]
 
 # A batch has a fixed cost, so records are gathered for this many seconds, or up to these limits.
 _GATHER, _MOST_RECORDS, _MOST_BYTES = 0.1, 60_000, 16 << 20
-_REPORT_EVERY = 2
+_REPORT_EVERY, _LEAVING = 2, 2
 
 
 class Worker(Protocol):
@@ -221,6 +221,11 @@ class _Thread(driver.AIOKafkaConsumerThread):
     async def on_start(self) -> None:
         await super().on_start()
         self._ensure_consumer()._fetcher._records = _BareRecords()
+
+    async def on_thread_stop(self) -> None:
+        """With no broker to take leave of, aiokafka's stop hangs or raises."""
+        with suppress(TimeoutError, asyncio.CancelledError, errors.KafkaError):
+            await asyncio.wait_for(super().on_thread_stop(), _LEAVING)
 
     async def fetch(self, offsets: dict[Partition, int], paused: set[Partition]) -> Fetch:
         consumer = self._ensure_consumer()

@@ -4,8 +4,14 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
 from kafka import KafkaConsumer, TopicPartition, errors
+from kafka.consumer.fetcher import Fetcher
 
 from stream.kafka.cluster import BrokerError, Cluster, Partition
+
+# kafka-python's own fails on a transaction's marker that compaction has emptied.
+Fetcher.PartitionRecords._contains_abort_marker = lambda _self, batch: (
+    batch.is_control_batch and any(marker.abort for marker in batch)
+)
 
 
 class Stretch(NamedTuple):

@@ -218,3 +218,11 @@ def test_shards_that_end_their_waits_at_different_times_keep_each_samples_own_ro
     run = learn(shop_records[half:], settings=settings, close=True)
     query = "SELECT user_id, item_id, ts, click, stay, cart, purchase FROM samples ORDER BY ALL"
     assert rows(run, query) == rows(expected, query)
+
+
+@pytest.mark.parametrize("ahead", [HOUR * 20, DAY * 20])
+def test_a_record_far_ahead_of_its_log_does_not_make_the_next_one_late(ahead, shop_records, learn):
+    first, second = cut(shop_records, len(shop_records) // 2)
+    stray = event("impression", first[-1]["ts"] - START + ahead, "stray")
+    whole = learn([*shop_records, stray], out="whole")
+    assert_same(learn([*first, stray], second), whole)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from stream.clock import Progress, SourceClock
+from stream.clock import LogClock, Progress, SourceClock
 from stream.duration import DAY, HOUR, NEVER, SECOND
 
 LATENESS, IDLE = 5 * SECOND, 10 * SECOND
@@ -39,6 +39,18 @@ class Worker:
         return lowest if lowest == NEVER else lowest + LATENESS + 1
 
 
+def test_a_log_takes_the_clock_to_its_end_but_not_to_strays_or_past_the_wall():
+    times = OLD + SECOND * np.arange(300)
+    assert LogClock().read(times, WALL) == times[-1] - 1
+    assert LogClock().read(times, times[100]) == times[100] - 1
+    clock = LogClock()
+    clock.read(times, WALL)
+    assert [clock.read(np.array([OLD + DAY]), WALL) for _ in range(4)] == [
+        *[times[-1] - 1] * 3,
+        OLD + DAY - 1,
+    ]
+
+
 def test_the_clock_follows_the_slowest_source():
     worker = Worker()
     worker.read("a", OLD + HOUR)
@@ -68,6 +80,18 @@ def test_a_source_with_records_to_read_holds_it_back_for_ever():
     worker.read("a", OLD + HOUR)
     worker.wait(100, at_end=["a"])
     assert worker.time == OLD
+    assert (worker.clock.stuck(90 * SECOND), worker.clock.stuck(100 * SECOND)) == (["b"], [])
+
+
+def test_a_source_that_another_worker_has_read_meanwhile_is_not_idle():
+    woken, other = Worker(), Worker()
+    woken.read("a", OLD)
+    woken.wait(9)
+    other.read("a", OLD)
+    other.read("a", OLD + SECOND)
+    woken.progress.merge(other.progress)
+    woken.wait(5)
+    assert woken.time == OLD + SECOND
 
 
 def test_when_all_are_idle_it_runs_on_from_the_last_event_at_the_walls_rate():

@@ -86,6 +86,9 @@ def test_a_compacted_topic_is_read_past_the_markers_of_its_transactions(stack):
         plain.send(topic, value, key=value).get()
     for producer in (dead, successor, plain):
         producer.close(timeout=0)
+    # The look for a gap after a history reads with the other client.
+    first = json.loads(values[0]) | {"segment": "s", "category": "c", "page": "p", "price": 1}
+    nearline.replay(write_log(stack.folder / "first.jsonl", [first]), stack.run.path, stack.config)
     stack.drain("--close-windows")
     assert stack.count("samples") == len(values)
 

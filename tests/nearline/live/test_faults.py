@@ -155,6 +155,7 @@ def test_when_the_broker_restarts_though_one_that_stays_away_is_an_error(
     stack.finish(*running, status=1)
     assert time.monotonic() - killed < 30
     assert stack.output.count("nearline: cannot reach Kafka") == 3
+    assert "Traceback" not in stack.output
 
 
 def pause_in_a_save(marker):
@@ -218,3 +219,14 @@ def test_the_supervisor_restarts_roles_and_leaves_none_behind(
     eventually(lambda: not any(map(is_running, second.values())), "they end with it", seconds=10)
     stack.send(thirds[2])
     assert_counted_once(stack, [stack.start()], shop_records, closed_run)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the children in /proc")
+def test_a_terminals_ctrl_c_as_the_roles_start_prints_no_traceback(stack):
+    supervisor = stack.start()
+    eventually(lambda: set(children(supervisor)) == {"features", "ingest", "trainer"})
+    time.sleep(0.2)
+    for pid in (*children(supervisor).values(), supervisor.pid):
+        os.kill(pid, signal.SIGINT)
+    stack.finish(supervisor)
+    assert "Traceback" not in stack.output
