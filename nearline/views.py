@@ -6,7 +6,7 @@ from pathlib import Path
 import duckdb
 
 from nearline.config import Config
-from nearline.metrics import METRICS
+from nearline.metrics import create_metrics
 from stream.duration import NEVER
 from stream.events import field_column
 from stream.logs.cells import literal
@@ -35,7 +35,7 @@ def create_views(
     )
     connection.execute(f"CREATE VIEW samples AS {_samples(config, manifest)}")
     connection.execute(f"CREATE VIEW scored AS {_scored(config)}")
-    connection.execute(METRICS)
+    create_metrics(connection)
 
 
 def _samples(config: Config, manifest: Manifest) -> str:
