@@ -1,6 +1,5 @@
 """The feature jobs and the trainer in one process, with no broker between them."""
 
-import time
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from nearline.config import Config
 from nearline.training import Training
 from stream.clock import LogClock, latest_event, moves_clock
 from stream.columns import column
-from stream.duration import NEVER, SECOND
+from stream.duration import NEVER, wall_time
 from stream.events import IMPRESSION
 from stream.routing import route
 from trainers.checkpoints import Manifest
@@ -35,7 +34,7 @@ class Engine(Training):
             job.push(part)
         self.latest = max(self.latest, latest_event(events, self.trainer.clock))
         moves = moves_clock(events)
-        times, wall = column(events, "ts")[moves], int(time.time() * SECOND)
+        times, wall = column(events, "ts")[moves], wall_time()
         np.maximum.at(self.ends, column(events, "kind")[moves] - IMPRESSION, times.clip(max=wall))
         self._advance(self._clock.read(times, wall))
         self._manifest.closed = False

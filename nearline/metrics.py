@@ -50,17 +50,16 @@ def _scope(scope: str) -> str:
 
 def _aucs(ones: pa.ChunkedArray, zeros: pa.ChunkedArray) -> pa.Array:
     """For each pair of lists, the chance that a positive outranks a negative; a tie is a half."""
-    (pairs, positives), (others, negatives) = _ranked(ones), _ranked(zeros)
-    sizes = np.bincount(others, minlength=len(ones))
+    (counts, positives), (sizes, negatives) = _ranked(ones), _ranked(zeros)
+    pairs, trials = positives >> 32, counts * sizes
     below = sum(np.searchsorted(negatives, positives, side) for side in ("left", "right")) / 2
     wins = np.bincount(pairs, below - (np.cumsum(sizes) - sizes)[pairs], len(ones))
-    trials = np.bincount(pairs, minlength=len(ones)) * sizes
     return pa.array(wins / np.maximum(trials, 1), mask=trials == 0)
 
 
 def _ranked(lists: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    """Each probability's list, and sorted keys that compare by list and then by probability."""
-    sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
+    """The lists' lengths, and sorted keys that compare by list and then by probability."""
+    sizes = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
     owners = np.repeat(np.arange(len(lists)), sizes)
     # The bits of floats that are not negative are in the order of their values.
-    return owners, np.sort(owners << 32 | pc.list_flatten(lists).to_numpy().view(np.uint32))
+    return sizes, np.sort(owners << 32 | pc.list_flatten(lists).to_numpy().view(np.uint32))

@@ -1,7 +1,6 @@
 """Learning from log files: which are new, where to resume, and when to save."""
 
 import threading
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from nearline.config import Config, ConfigLike, as_config, check_changes, from_p
 from nearline.ownership import OUR_FOLDERS, PLAN, own
 from nearline.run import Run
 from nearline.stopping import stop_requests
-from stream.duration import HOUR, NEVER, SECOND
+from stream.duration import HOUR, NEVER, wall_time
 from stream.errors import InputError, RunError
 from stream.events import UNDATED
 from stream.logs.reader import LogReader
@@ -106,7 +105,7 @@ class _Replayer:
         if not manifest.unfinished:
             # Kept in the checkpoint, so that a resumed replay rejects what the first try did.
             earliest = max(manifest.clock + 1 - config.feature_settings.hold, NEVER)
-            manifest.limits = [earliest, int(time.time() * SECOND) + HOUR]
+            manifest.limits = [earliest, wall_time() + HOUR]
             manifest.unfinished = {s.digest: str(s.path) for s in sources if s.role == "log"}
         earliest, latest = manifest.limits
         # Another table may write over what one set, so one that comes back is read again.

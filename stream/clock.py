@@ -137,7 +137,7 @@ class SourceClock:
         self._sights.pop(source, None)
 
     def look(self, monotonic: int, offsets: Mapping[str, int], ends: Mapping[str, int]) -> None:
-        """How far each of the worker's sources is read, and where the broker just said it ends.
+        """How far the worker's sources are read, and where the broker just said that all end.
 
         A source was quiet at a look once it has been read up to that look's end without moving the
         clock. So an open transaction holds the clock, but a steady flow of attributes does not.
@@ -161,7 +161,7 @@ class SourceClock:
             if self._draining or quiet >= self._idle:
                 progress.marks[source] = max(progress.marks.get(source, NEVER), sight.mark)
                 progress.idle_at[source] = progress.offsets.get(source, 0)
-        self._marks = dict(progress.marks)
+        self._marks, progress.floor = dict(progress.marks), progress.lowest(ends)
 
     def stuck(self, longer_than: int) -> list[str]:
         """The sources that hold the clock back with records that they do not give."""

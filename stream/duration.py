@@ -1,6 +1,7 @@
 """Lengths of time. Every time in the engine is a whole number of microseconds, UTC."""
 
 import re
+import time
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
@@ -16,6 +17,10 @@ NEVER = -(2**61)
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND, "us": 1}
 _PART = r"(\d+(?:\.\d+)?)\s*(ms|us|[wdhms])\s*"
 _LONGEST = 36_500 * DAY
+
+
+def wall_time() -> int:
+    return int(time.time() * SECOND)
 
 
 class Duration(int):

@@ -9,7 +9,15 @@ from nearline.live.records import RecordReader
 from nearline.run import Run
 from stream.clock import moves_clock
 from stream.columns import column
-from stream.duration import HOUR, MILLISECOND, MINUTE, NEVER, SECOND, Duration, to_datetime
+from stream.duration import (
+    HOUR,
+    MILLISECOND,
+    MINUTE,
+    NEVER,
+    Duration,
+    to_datetime,
+    wall_time,
+)
 from stream.errors import InputError
 from stream.kafka.cluster import FIRST, LAST, Cluster, Partition
 from stream.kafka.reader import Reader
@@ -98,7 +106,7 @@ def _first_times(
             if len(done) == len(left):
                 break
             for where, stretch in reader.read(0.2, done).items():
-                events = records.read({where: stretch}, NEVER, int(time.time() * SECOND), []).events
+                events = records.read({where: stretch}, NEVER, wall_time(), []).events
                 if len(found := column(events, "ts")[moves_clock(events)]):
                     times[where], until = int(found.min()), time.monotonic() + _PATIENCE
     return times

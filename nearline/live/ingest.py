@@ -14,7 +14,7 @@ from nearline.live.progress import ProgressFiles
 from nearline.live.records import RecordReader, Records
 from stream.clock import SourceClock, latest_event, moves_clock
 from stream.columns import column
-from stream.duration import NEVER, SECOND
+from stream.duration import NEVER, SECOND, wall_time
 from stream.journal import Ending, Entry, Span
 from stream.kafka.agent import Fetch, work
 from stream.kafka.cluster import LAST, Cluster, Partition, Topic
@@ -79,14 +79,13 @@ class Ingest:
     def take(self, fetch: Fetch) -> bool:
         if not fetch and time.monotonic() < self._looked + _TICK:
             return False
-        progress, wall = self._progress, int(time.time() * SECOND)
+        progress, wall = self._progress, wall_time()
         before = dict(progress.offsets)
         # 1. Read the records, and move their sources' offsets and marks.
         fetch = {where: self._up_to_goal(where, stretch) for where, stretch in fetch.items()}
         sources = [self._mine[where] for where in fetch]
-        clock = progress.floor
-        records = self._reader.read(fetch, clock, wall, [progress.mark(s) for s in sources])
-        self._move(fetch, records, clock, wall)
+        records = self._reader.read(fetch, progress.floor, wall, [*map(progress.mark, sources)])
+        self._move(fetch, records, wall)
 
         # 2. Only now ask for the topics' partitions and ends: no mark goes out without all the
         #    partitions that there were when its records were written.
@@ -115,9 +114,9 @@ class Ingest:
         self._files.exchange()
         self._saved = time.monotonic()
 
-    def _move(self, fetch: Fetch, records: Records, clock: int, wall: int) -> None:
+    def _move(self, fetch: Fetch, records: Records, wall: int) -> None:
         progress, events = self._progress, records.events
-        progress.latest = max(progress.latest, latest_event(events, clock))
+        progress.latest = max(progress.latest, latest_event(events, progress.floor))
         spans, times, moves = column(events, "span"), column(events, "ts"), moves_clock(events)
         for span, (where, stretch) in enumerate(fetch.items()):
             source, own = self._mine[where], spans == span
@@ -137,7 +136,6 @@ class Ingest:
             self._ends = {source: self._drain.goal.get(source, 0) for source in self._ends}
         offsets = {source: self._offset(source) for source in self._mine.values()}
         self._clock.look(int(self._looked * SECOND), offsets, self._ends)
-        self._progress.floor = self._progress.lowest(self._ends)
         told, self._stuck = self._stuck, self._clock.stuck(_TELL_STUCK)
         for where, source in self._mine.items():
             if source in self._stuck and source not in told:

@@ -115,9 +115,9 @@ class LiveTraining(Training):
         self.trainer.push(shard, feed)
         if len(records):
             self._lake.write(RAW, records.filter(records["partition"].is_valid()))
-        if len(records) and records["reason"].null_count < len(records):
-            self._manifest.overlap += len(records.filter(pc.equal(records["reason"], LEARNED)))
-            self._reject(records.filter(pc.not_equal(records["reason"], LEARNED)))
+            if records["reason"].null_count < len(records):
+                self._manifest.overlap += len(records.filter(pc.equal(records["reason"], LEARNED)))
+                self._reject(records.filter(pc.not_equal(records["reason"], LEARNED)))
         return any((records, feed.exposures, feed.samples, feed.corrections, feed.summaries))
 
     def _reject(self, records: pa.RecordBatch) -> None:

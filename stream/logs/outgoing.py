@@ -1,6 +1,5 @@
 """Logs in, their records as JSON in time order out."""
 
-import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from stream.duration import HOUR, NEVER, SECOND
+from stream.duration import HOUR, NEVER, wall_time
 from stream.events import EventLayout
 from stream.logs import checks, staging
 from stream.logs.mapping import InputMapping
@@ -33,7 +32,7 @@ class OutgoingRecords:
     def __init__(
         self, logs: Sequence[Source], mapping: InputMapping, layout: EventLayout, largest: int
     ) -> None:
-        latest = int(time.time() * SECOND) + HOUR
+        latest = wall_time() + HOUR
         with ExitStack() as held, staging.reported("the logs"):
             spill = held.enter_context(TemporaryDirectory(prefix="nearline-publish-"))
             db = self._db = held.enter_context(staging.connect(Path(spill), mapping, layout))

@@ -20,7 +20,6 @@ class Worker:
         offsets = {source: self.progress.offsets.get(source, 0) for source in SOURCES}
         ends = {source: offsets[source] + (source not in at_end) for source in SOURCES}
         self.clock.look(self.now, offsets, ends)
-        self.progress.floor = self.progress.lowest(SOURCES)
 
     def read(self, source, *times, backlog=False):
         self.progress.offsets[source] = self.progress.offsets.get(source, 0) + 1
