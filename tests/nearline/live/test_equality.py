@@ -71,6 +71,9 @@ def test_a_compacted_topic_is_read_past_the_markers_of_its_transactions(stack):
         admin.create_topics({topic: shape}, wait_for_metadata=True)
     stack.configure(kafka=replace(stack.config.kafka, topics=(topic,)))
     values = [json.dumps(event("impression", n)).encode() for n in range(12)]
+    # The run seeks to the first record and looks on to the first event. The marker lies between.
+    plain = KafkaProducer(bootstrap_servers=stack.address)
+    plain.send(topic, b"no event", key=b"first").get()
     # The second producer's start aborts the first one's transaction. Compaction then empties its
     # marker, but keeps it as the producer's last batch.
     dead, successor = (
@@ -80,7 +83,6 @@ def test_a_compacted_topic_is_read_past_the_markers_of_its_transactions(stack):
     dead.begin_transaction()
     dead.send(topic, values.pop(), b"aborted").get()
     successor.init_transactions()
-    plain = KafkaProducer(bootstrap_servers=stack.address)
     for value in values:
         time.sleep(0.4)
         plain.send(topic, value, key=value).get()
