@@ -1,6 +1,6 @@
 """When each exposure is scored and each outcome learned: by event time and row counts alone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -54,6 +54,7 @@ class Schedule(Stateful):
         self._base_rate = np.zeros(len(self._tasks), np.float32)  # of the last sample
         self._rows = 0
         self._now = NEVER  # of the last step
+        self.watchers: list[Callable[[Step], None]] = []  # each sees a step before it is learned
 
     def add_exposures(self, exposures: pa.RecordBatch) -> None:
         self._unscored.push(exposures.select([*_IDS, "at"]))
@@ -122,6 +123,8 @@ class Schedule(Stateful):
         self._base_rate = inputs["base_rate"][samples - 1].copy() if samples else self._base_rate
         inputs["base_rate"][samples:] = self._base_rate
         step = Step(inputs, *self._targets(outcomes, rows, samples, now), samples, now, size)
+        for watcher in self.watchers:
+            watcher(step)
         for index, (name, learner) in enumerate(self._learners.items()):
             used = learner.learn(step, weights[rows[samples:], index])
             weights[rows[:samples], index] = 0 if used is None else used

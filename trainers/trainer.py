@@ -18,7 +18,7 @@ from features.stages import STAGES, StageRule, pseudo_labels
 from features.users import ACTIVE_PERIODS, IMPRESSIONS, TENURE
 from features.users import LABELS as LABEL_COUNTS
 from stream.columns import BatchQueue, column, concatenate, to_batch
-from stream.duration import SECOND
+from stream.duration import NEVER, SECOND
 from stream.errors import ConfigError
 from stream.events import field_column
 from stream.ordering import stable_order
@@ -42,7 +42,7 @@ class Trainer(Stateful):
         "learners",
         "unheld",
         "_merge",
-        "_items",
+        "items",
         "_held",
         "_waiting",
         "_schedule",
@@ -70,11 +70,12 @@ class Trainer(Stateful):
         }
         self.unheld = 0  # corrections that came after their inputs were let go
         self._merge = ShardMerge(shards)
-        self._items = ItemStatistics(features)
+        self.items = ItemStatistics(features)
         self._inputs = InputBuilder(features)
         self._held = HeldInputs(features, len(models))
         self._waiting = BatchQueue()  # the lake's rows of the exposures that are not yet samples
         self._schedule = Schedule(settings, features, self.learners, self._held, lake, seed)
+        self.watchers = self._schedule.watchers
 
     @contextmanager
     def threads(self) -> Iterator[None]:
@@ -97,15 +98,17 @@ class Trainer(Stateful):
     def push(self, shard: int, feed: Feed) -> None:
         self._merge.push(shard, feed)
 
-    def advance(self, score_all: bool = False, learn_all: bool = False) -> None:
-        """Work up to the shards' lowest clock. See `Schedule.run` for the options."""
-        while (known := self._merge.next_summary()) is not None:
+    def advance(
+        self, score_all: bool = False, learn_all: bool = False, through: int = -NEVER
+    ) -> None:
+        """Work up to the shards' lowest clock, but not beyond `through`. See `Schedule.run`."""
+        clock = min(self._merge.clock, through)
+        while (known := self._merge.next_summary()) is not None and known <= clock:
             self._take_in(known)
             self.summarise([self._merge.pop("summaries", known)], complete=True)
-        clock = self._merge.clock
         self._take_in(clock)
         self._schedule.run(clock, score_all, learn_all)
-        self._items.expire(clock)
+        self.items.expire(clock)
         self.posteriors.expire(clock)
 
     def status(self) -> dict[str, Any]:
@@ -155,7 +158,7 @@ class Trainer(Stateful):
         is_sample = outcomes[:, KIND] == SAMPLE
         earlier, items = held.rows(outcomes[:, SERIAL]), held.table["keys"][:, 1]
         marks = labels << 1 | is_sample * IMPRESSION_BIT
-        statistics = self._items.run(at, items[rows], known, items[earlier], marks)
+        statistics = self.items.run(at, items[rows], known, items[earlier], marks)
         if exposures:
             self._expose(exposures, rows, statistics)
 

@@ -4,10 +4,23 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from nearline.cli import demo, publish, replay, run, simulate, sql
+from nearline.cli import (
+    demo,
+    exclude,
+    ope,
+    publish,
+    releases,
+    replay,
+    rollback,
+    run,
+    serve,
+    simulate,
+    sql,
+)
 from nearline.cli.messages import printable
 from stream.errors import NearlineError
 
+_COMMANDS = (demo, replay, run, publish, serve, releases, rollback, exclude, ope, sql, simulate)
 _INTERRUPTED = 130
 
 
@@ -16,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="nearline", description="A streaming near-line pipeline for recommenders."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (demo, replay, run, publish, sql, simulate):
+    for command in _COMMANDS:
         summary, _, example = (command.__doc__ or "").partition("\n\n")
         each = commands.add_parser(
             command.__name__.rpartition(".")[2],

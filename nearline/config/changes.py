@@ -13,6 +13,9 @@ from stream.errors import ConfigError
 _FREE = (
     "checkpoints.*",
     "kafka.*",
+    "outages.*",
+    "releases.*",
+    "serving.*",
     "trainer.*",
     "time.idle",
     "features.scenario",

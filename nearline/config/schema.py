@@ -6,12 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from features.settings import ROLES, Features, FeatureSettings, Lifecycle, Timing
+from nearline.serving.settings import ServingSettings
 from stream.duration import DAY, MINUTE, Duration
 from stream.errors import ConfigError, check_known, check_range
 from stream.events import EventLayout, Task
 from stream.kafka.settings import KafkaSettings
 from stream.logs.mapping import RESERVED, InputMapping
 from trainers.checkpoints import CheckpointSettings
+from trainers.outages.settings import OutageSettings
+from trainers.releases.settings import ReleaseSettings
 from trainers.settings import BanditSettings, ModelSettings, TrainerSettings
 
 MAX_TASKS = 30  # labels are kept as bits
@@ -36,6 +39,9 @@ class Config:
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
     bandits: BanditSettings = field(default_factory=BanditSettings)
     checkpoints: CheckpointSettings = field(default_factory=CheckpointSettings)
+    releases: ReleaseSettings = field(default_factory=ReleaseSettings)
+    outages: OutageSettings = field(default_factory=OutageSettings)
+    serving: ServingSettings = field(default_factory=ServingSettings)
     input: InputMapping = field(default_factory=InputMapping)
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
 
@@ -52,6 +58,7 @@ class Config:
             check_known(f"lifecycle.{role}", [getattr(self.lifecycle, role)], self.tasks)
         check_known("bandits.reward", [self.bandits.reward], self.tasks)
         check_known("bandits.category", [self.bandits.category], self.features.item)
+        self.serving.check(self.layout)
         self.input.check(self.layout)
         self.kafka.check(self.layout, self.input.exposure)
 

@@ -1,0 +1,1 @@
+"""Answering requests from a run's releases and user state."""

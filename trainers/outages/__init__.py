@@ -1,0 +1,1 @@
+"""Times in which a task's labels cannot be trusted."""

@@ -1,0 +1,1 @@
+"""What the trainer hands to serving, and the gate that decides when."""
