@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable
 
-_NO_NUMBER = ("null", "none", "na", "n/a", "#n/a", "<na>", "\\n")
+NO_NUMBER = ("null", "none", "na", "n/a", "#n/a", "<na>", "\\n")
+BOOLEANS = ("True", "TRUE", "False", "FALSE")
+YES, NO = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
+WHOLE = r"^(-?[1-9]\d*|0)\.0+$"
+ROUNDED = r"\d(\.\d+[eE]\+?|[eE]\+)\d+|\d{17,}\.0"
 
 
 def literal(text: str) -> str:
@@ -23,12 +27,12 @@ def trimmed(cell: str) -> str:
 def as_id(cell: str, nulls: Iterable[str]) -> str:
     """A column of whole numbers with a gap in it is saved as floats, so 7.0 is 7."""
     return rf"""CASE WHEN {among(cell, nulls)} THEN NULL
-        WHEN contains({cell}, '.0') THEN regexp_replace({cell}, '^(-?[1-9]\d*|0)\.0+$', '\1')
+        WHEN contains({cell}, '.0') THEN regexp_replace({cell}, '{WHOLE}', '\1')
         ELSE {cell} END"""
 
 
 def as_category(cell: str, nulls: Iterable[str]) -> str:
-    return f"""CASE WHEN {among(cell, ["True", "TRUE", "False", "FALSE"])} THEN lower({cell})
+    return f"""CASE WHEN {among(cell, BOOLEANS)} THEN lower({cell})
         ELSE {as_id(cell, nulls)} END"""
 
 
@@ -40,8 +44,8 @@ def is_nested(cell: str) -> str:
 
 def is_rounded(cell: str) -> str:
     """Whether an id went through a float that could not hold its digits, as in 1.23457E+17."""
-    return rf"""CASE WHEN contains({cell}, '.') OR contains({cell}, '+')
-        THEN regexp_full_match({cell}, '\d(\.\d+[eE]\+?|[eE]\+)\d+|\d{{17,}}\.0')
+    return f"""CASE WHEN contains({cell}, '.') OR contains({cell}, '+')
+        THEN regexp_full_match({cell}, '{ROUNDED}')
         ELSE false END"""
 
 
@@ -54,14 +58,14 @@ def as_number(cell: str, decimal: str) -> str:
 def as_flag(cell: str, decimal: str) -> str:
     """A number, or 1 or 0 for the words that stand for them."""
     return f"""coalesce({as_number(cell, decimal)},
-        CASE WHEN {among(f"lower({cell})", ["true", "yes", "t", "y"])} THEN 1
-            WHEN {among(f"lower({cell})", ["false", "no", "f", "n"])} THEN 0 END)"""
+        CASE WHEN {among(f"lower({cell})", YES)} THEN 1
+            WHEN {among(f"lower({cell})", NO)} THEN 0 END)"""
 
 
 def is_unreadable(cell: str, parsed: str, nulls: Iterable[str]) -> str:
     """Whether a cell gave no number or time, though it does not say that it has none."""
     return f"""CASE WHEN {parsed} IS NULL AND {cell} IS NOT NULL
-        THEN NOT ({among(f"lower({cell})", _NO_NUMBER)} OR {among(cell, nulls)}) ELSE false END"""
+        THEN NOT ({among(f"lower({cell})", NO_NUMBER)} OR {among(cell, nulls)}) ELSE false END"""
 
 
 def as_list(cell: str, separator: str) -> str:

@@ -13,9 +13,9 @@ from stream.logs.mapping import InputMapping
 MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 
 # 1990 and 2065 in epoch seconds. No number is within these years in two units.
-_FIRST, _LAST = 6.3e8, 3e9
+FIRST_SECOND, LAST_SECOND = 6.3e8, 3e9
 _FIRST_DAY, _LAST_DAY = 32_874, 60_268  # The same years, as a spreadsheet counts days.
-_YEAR_ONE = -62_135_596_800_000_000
+YEAR_ONE = -62_135_596_800_000_000
 _DIGITS_OF_A_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d\d){0,3}")
 
 
@@ -45,7 +45,7 @@ def dated_epoch(numbers: Sequence[float]) -> Epoch | None:
     for unit, size in MICROSECONDS.items():
         # Milliseconds counted from 0 pass through the range of seconds, but do not start in it.
         first = low if unit == "s" else middle
-        if first * size / 1e6 >= _FIRST and middle * size / 1e6 < _LAST:
+        if first * size / 1e6 >= FIRST_SECOND and middle * size / 1e6 < LAST_SECOND:
             return Epoch(unit, round(middle / 100 * size))
     return None
 
@@ -93,7 +93,8 @@ def _as_epoch(cell: str, epoch: Epoch, decimal: str) -> str:
         return f"coalesce({exact}, {scaled})" if unit == "ns" else scaled
 
     cases = [
-        f"""WHEN {number} >= {_FIRST * 1e6 / size:e} AND {number} < {_LAST * 1e6 / size:e}
+        f"""WHEN {number} >= {FIRST_SECOND * 1e6 / size:e}
+            AND {number} < {LAST_SECOND * 1e6 / size:e}
             THEN {counted_in(unit)}"""
         for unit, size in sorted(MICROSECONDS.items(), key=lambda pair: pair[0] != "ms")
         if epoch.dated
@@ -104,4 +105,4 @@ def _as_epoch(cell: str, epoch: Epoch, decimal: str) -> str:
 
 
 def is_too_early(ts: str) -> str:
-    return f"{ts} < {_YEAR_ONE}"
+    return f"{ts} < {YEAR_ONE}"
