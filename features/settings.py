@@ -8,6 +8,8 @@ from stream.events import EventLayout, Fields
 
 MAX_PERIODS = 400
 
+STAGES = ("new", "wander", "stick", "loyal", "dormant")
+
 # The task that plays each role, unless `[lifecycle]` names another.
 ROLES = {"click": "click", "stay": "stay", "conversion": "purchase"}
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
-from features.settings import FeatureSettings
-from features.users import ACTIVE_PERIODS, IMPRESSIONS, LABELS
+from features.settings import STAGES, FeatureSettings
+from features.users import ACTIVE_PERIODS, IMPRESSIONS, LABELS, TENURE
+from stream.columns import column
 from stream.state import Stateful
 
-STAGES = ("new", "wander", "stick", "loyal", "dormant")
 NEW, WANDER, STICK, LOYAL, DORMANT = range(len(STAGES))
 
 # A period with this many times the active users of any before it is where the log really starts.
@@ -70,6 +71,10 @@ class StageRule(Stateful):
         least = min(2, self._lifecycle.periods) if trials is None else 1
         stage[(stage == LOYAL) & (window[:, count] < least)] = STICK
         return stage
+
+    def stages_of(self, exposures: pa.RecordBatch) -> np.ndarray:
+        tenure = column(exposures, "activity")[:, TENURE]
+        return self.stages(column(exposures, "window"), seen=~np.isnan(tenure))
 
     def fit(self, period: int, window: np.ndarray, first_seen: np.ndarray) -> None:
         """Take priors and thresholds from a period's summary of all users, unless frozen."""
