@@ -1,4 +1,4 @@
-"""One model with its embeddings and optimisers: scores exposures, and learns from outcomes."""
+"""A model with its optimisers, which learns from outcomes a step at a time."""
 
 from typing import NamedTuple
 
@@ -8,21 +8,17 @@ from torch import Tensor
 
 from features.inputs import ACTIVITY_COLUMNS
 from features.settings import FeatureSettings
-from stream.hashing import pair_keys
 from stream.state import State, Stateful
 from trainers.adam import Adam
-from trainers.embeddings import EmbeddingTable
-from trainers.ranker import Batch, Ranker
+from trainers.embeddings import Gathered
+from trainers.launch import Outputs, enough_memory, launcher
+from trainers.scorer import Inputs, Scorer, embedding_keys
 from trainers.settings import ModelSettings
 from trainers.weighting.fixed import Users
-
-Inputs = dict[str, np.ndarray]
 
 # The prior and the position have few parameters, which must settle before the embeddings take the
 # credit for what they explain.
 _QUICK = 5
-# The mean gradient's norm is cut to this.
-_MAX_GRADIENT = 10.0
 
 
 class Step(NamedTuple):
@@ -35,103 +31,131 @@ class Step(NamedTuple):
     samples: int
     now: int
     full_size: int  # the rows that the step would have had if no tick had ended it
+    counted: np.ndarray  # [S, T]: which labels are to be learned from
+    serials: np.ndarray  # [B]
 
 
-class Learner(Stateful):
+class Learner(Scorer, Stateful):
+    """The host prepares a step while the device works on the one before."""
+
     saved = ("table", "optimiser", "learned", "set_aside", "_memory")
 
     def __init__(
         self, settings: ModelSettings, features: FeatureSettings, seed: int, device: torch.device
     ) -> None:
-        self._device = device
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            self.ranker = Ranker(settings, features, seed).to(device)
-        self.table = EmbeddingTable(settings, features.expiry, device)
+        super().__init__(settings, features, seed, device)
         self._memory = self.ranker.weighting.memory
         quick = [*self.ranker.prior.parameters(), *self.ranker.position.parameters()]
         steady = [p for p in self.ranker.parameters() if all(p is not each for each in quick)]
-        self._parameters, self._steady = steady + quick, len(steady)
         rate = settings.learning_rate
-        self.optimiser = [Adam(steady, rate), Adam(quick, rate * _QUICK)]
+        self.optimiser = Adam([(steady, rate), (quick, rate * _QUICK)])
         self.learned = self.set_aside = 0  # rows
+        self._chains = self.ranker.funnel.chains.members.cpu().numpy()
+        self._launch_step = launcher(self._step, device)
+        self._unfinished: tuple[Step, Outputs] | None = None
+        self._aside: list[Step] = []
 
-    @torch.inference_mode()
-    def score(self, inputs: Inputs) -> np.ndarray:
-        """`[B, T]` probabilities, given the impression."""
-        batch = self._batch(inputs, self.table.look_up(_embedding_keys(inputs)))
-        return self.ranker.probabilities(batch).cpu().numpy()
-
-    def learn(self, step: Step, earlier_weights: np.ndarray) -> np.ndarray | None:
-        """Take one step. Returns the samples' `[samples, T]` weights, or None if it is set aside.
+    @enough_memory()
+    def learn(self, step: Step, earlier_weights: np.ndarray) -> np.ndarray:
+        """Start a step, and return the samples' `[samples, T]` weights.
 
         The other rows count as their samples did, which is what `earlier_weights` gives.
         """
-        ranker, inputs, count = self.ranker, step.inputs, step.samples
-        keys = _embedding_keys(inputs)
-        gathered = self.table.learn(keys, keys[:count, : inputs["keys"].shape[1]], step.now)
-        batch = self._batch(inputs, gathered.embeddings)
-        position = self._tensor(inputs["position"])
-
-        logits, labels = ranker(batch) + ranker.position(position), self._tensor(step.labels)
-        losses = ranker.funnel.losses(logits[:count], labels[:count], self._tensor(step.in_time))
-        late = ranker.late_loss(logits[count:], labels[count:], self._tensor(step.expected))
-        weights, own_loss = ranker.weighting(self._users(inputs, batch, count), step.now)
-        loss = (losses * weights).sum() + (late * self._tensor(earlier_weights)).sum() + own_loss
-
-        *gradients, sparse = torch.autograd.grad(loss, [*self._parameters, gathered.weights])
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        if not (loss + norm + sparse.square().sum()).isfinite():
-            self.set_aside += len(keys)
-            self.table.tidy(step.now)
-            return None
-
-        # By the full size, so that a step that a tick cut short counts for less.
-        divisor = (norm / _MAX_GRADIENT).clamp(min=step.full_size)
-        self.optimiser[0].step(gradients[: self._steady], divisor)
-        self.optimiser[1].step(gradients[self._steady :], divisor)
-        self.table.update(gathered, sparse)
+        inputs, count = step.inputs, step.samples
+        keys = embedding_keys(inputs["keys"], inputs["history"])
+        rows, places = self.table.learn(keys, (count, self._fields), step.now)
+        rate = np.exp(np.log(inputs["base_rate"][:count]) @ self._chains).clip(min=1e-6)
+        self._finish()
+        weights = self.ranker.weighting.weights(inputs["keys"][:count, 0], rate, step.now)
+        weights *= step.counted
+        arrays = self._arrays(inputs) | {
+            "rows": rows,
+            "places": places,
+            "position": inputs["position"],
+            "pseudo_label": inputs["pseudo_label"],
+            "labels": step.labels,
+            "is_sample": np.arange(len(keys)) < count,
+            "weights": np.concatenate([weights, earlier_weights], dtype=np.float32),
+            "expected": np.concatenate([np.zeros_like(weights), step.expected], dtype=np.float32),
+        }
+        constants = {"in_time": step.in_time, "full_size": np.array([step.full_size], np.float32)}
+        self._unfinished = step, self._launch_step(arrays, constants, self.table.moves)
         self.table.tidy(step.now)
-        ranker.scaler.observe(self._tensor(inputs["dense"][:count]))
-        ranker.position.observe(position[:count])
-        self.learned += len(keys)
-        return weights.cpu().numpy()
+        return weights
+
+    def settle(self) -> list[Step]:
+        """Wait for the last step. Returns those that were set aside since the last call."""
+        self._finish()
+        aside, self._aside = self._aside, []
+        return aside
+
+    @enough_memory()
+    def weights(self, full: bool) -> State:
+        """Copies of what scoring needs: all, or if possible what changed since `mark_released`."""
+        return self.table.export(full) | {"dense": self._dense()}
+
+    def mark_released(self) -> None:
+        self.table.mark_released()
+
+    def load_weights(self, weights: State) -> None:
+        super().load_weights(weights)
+        self.optimiser.reset()
 
     def state_dict(self) -> State:
-        weights = {name: tensor.cpu().numpy() for name, tensor in self.ranker.state_dict().items()}
-        return super().state_dict() | {"ranker": weights}
+        self._finish()
+        return super().state_dict() | {"ranker": self._dense()}
 
+    @enough_memory()
     def load_state_dict(self, state: State) -> None:
+        self._finish()
         super().load_state_dict(state)
-        self.ranker.load_state_dict({name: torch.tensor(a) for name, a in state["ranker"].items()})
+        self._load_dense(state["ranker"])
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+    def _dense(self) -> State:
+        return {name: t.cpu().numpy().copy() for name, t in self.ranker.state_dict().items()}
 
-    def _batch(self, inputs: Inputs, embeddings: Tensor) -> Batch:
-        fields, history = embeddings.split([inputs["keys"].shape[1], inputs["history"].shape[1]], 1)
-        return Batch(
-            fields,
-            history,
-            self._tensor(inputs["history"] != 0),
-            self.ranker.scaler(self._tensor(inputs["dense"])),
-            self._tensor(inputs["dense"][:, self.ranker.odds_columns]),
-            self._tensor(inputs["base_rate"]),
+    def _step(self, given: dict[str, Tensor]) -> list[Tensor]:
+        """Whether the step was finite, and the weighting's notes. If not, it changed nothing."""
+        ranker, labels, is_sample = self.ranker, given["labels"], given["is_sample"]
+        gathered = Gathered(self.table, given["rows"], given["places"])
+        batch, slots = (
+            self._batch(given, gathered.embeddings),
+            ranker.position.slots(given["position"]),
         )
 
-    def _users(self, inputs: Inputs, batch: Batch, count: int) -> Users:
-        rate = self.ranker.funnel.log_probability(batch.base_rate[:count].logit()).exp()
-        return Users(
-            inputs["keys"][:count, 0],
-            batch.fields[:count, self.ranker.user_fields],
-            batch.dense[:count, :ACTIVITY_COLUMNS],
-            rate.clamp(min=1e-6),
-            self._tensor(inputs["pseudo_label"][:count]),
+        logits = ranker(batch) + ranker.position(slots)
+        losses = torch.where(
+            is_sample[:, None],
+            ranker.funnel.losses(logits, labels, given["in_time"]),
+            ranker.late_loss(logits, labels, given["expected"]),
         )
+        users = Users(
+            batch.fields.index_select(1, ranker.user_fields),
+            batch.dense[:, :ACTIVITY_COLUMNS],
+            ranker.funnel.log_probability(batch.base_rate.logit()).exp().clamp(min=1e-6),
+            torch.where(is_sample[:, None], given["pseudo_label"], torch.nan),
+        )
+        own_loss, notes = ranker.weighting(users)
+        loss = (losses * given["weights"]).sum() + own_loss
 
+        *dense, sparse = torch.autograd.grad(loss, [*self.optimiser.parameters, gathered.weights])
+        finite = (loss.detach() + sparse.square().sum()).isfinite()
+        # By the full size, so that a step that a tick cut short counts for less.
+        finite = self.optimiser.step(dense, given["full_size"][0], finite)
+        self.table.update(gathered, sparse, finite)
+        ranker.scaler.observe(given["dense"], is_sample & finite)
+        ranker.position.observe(slots, is_sample & finite)
+        return [finite, notes]
 
-def _embedding_keys(inputs: Inputs) -> np.ndarray:
-    """Keys marked with their field, so that user 7 is not item 7. The history holds items."""
-    fields = np.arange(1, 1 + inputs["keys"].shape[1])
-    marks = np.concatenate([fields, np.full(inputs["history"].shape[1], fields[1])])
-    return pair_keys(np.concatenate([inputs["keys"], inputs["history"]], axis=1), marks)
+    def _finish(self) -> None:
+        if not self._unfinished:
+            return
+        (step, outputs), self._unfinished = self._unfinished, None
+        finite, notes = outputs()
+        if finite:
+            self.learned += len(step.labels)
+            users = step.inputs["keys"][: step.samples, 0]
+            self.ranker.weighting.remember(users, notes[: step.samples], step.now)
+        else:
+            self.set_aside += len(step.labels)
+            self._aside.append(step)

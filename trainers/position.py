@@ -22,15 +22,22 @@ class PositionBias(nn.Module):
         self.steps = nn.Parameter(torch.zeros(_BUCKETS, tasks))
         self.register_buffer("counts", torch.eye(1, _BUCKETS)[0] * 1e-6)
 
-    def forward(self, position: Tensor) -> Tensor:
-        """`[B] -> [B, T]`"""
-        return self._terms().index_select(0, _bucket(position))
+    def slots(self, position: Tensor) -> Tensor:
+        """`[B] -> [B, buckets]`, one-hot."""
+        return (
+            _bucket(position)[:, None] == torch.arange(_BUCKETS, device=position.device)
+        ).float()
+
+    def forward(self, slots: Tensor) -> Tensor:
+        """`[B, buckets] -> [B, T]`"""
+        return slots @ self._terms()
 
     def in_use(self) -> tuple[Tensor, Tensor]:
         """The terms `[P, T]` and shares `[P]` of the buckets that recent samples were in."""
-        shares = self._shares()
+        terms, shares = self._terms(), self._shares()
         used = shares > 1e-7
-        return self._terms()[used], shares[used]
+        # A GPU would have to be waited for to know how many there are.
+        return (terms, shares * used) if shares.is_cuda else (terms[used], shares[used])
 
     def _terms(self) -> Tensor:
         """`[buckets, T]`, centred on the traffic so that they leave the overall rate alone."""
@@ -41,9 +48,9 @@ class PositionBias(nn.Module):
         """`[buckets]`: the share of recent samples in each."""
         return self.counts / self.counts.sum()
 
-    def observe(self, position: Tensor) -> None:
-        self.counts *= max(1 - len(position) / _MEMORY, 0.5)
-        self.counts.index_add_(0, _bucket(position), self.counts.new_ones(len(position)))
+    def observe(self, slots: Tensor, counted: Tensor) -> None:
+        added = counted.float() @ slots
+        self.counts.mul_((1 - added.sum() / _MEMORY).clamp(min=0.5)).add_(added)
 
 
 def _bucket(position: Tensor) -> Tensor:

@@ -42,6 +42,9 @@ class Ranker(nn.Module):
     the dense inputs, and the task's tower. The first two carry a log too short for the tower.
     """
 
+    odds_columns: Tensor
+    user_fields: Tensor
+
     def __init__(self, settings: ModelSettings, features: FeatureSettings, seed: int) -> None:
         super().__init__()
         layout, inputs = features.layout, InputBuilder(features)
@@ -57,11 +60,12 @@ class Ranker(nn.Module):
         self.towers = Towers(tasks, self.backbone.width, settings.tower)
         self.linear = nn.Parameter(torch.zeros(dense, tasks))
         self.prior = RatePrior(layout)
-        self.odds_columns = inputs.odds
+        self.register_buffer("odds_columns", torch.tensor(inputs.odds), persistent=False)
         self.position = PositionBias(tasks)
         self.funnel = FUNNELS[settings.funnel](layout)
         self.late_loss = LateLoss(features)
-        self.user_fields = [0, *range(2, 2 + len(layout.fields.user))]
+        user_fields = torch.tensor([0, *range(2, 2 + len(layout.fields.user))])
+        self.register_buffer("user_fields", user_fields, persistent=False)
         self.weighting = FixedWeighting()
         if settings.weighting == "stan":
             self.weighting = STAN(len(self.user_fields), size, tasks, features.expiry, seed)

@@ -25,8 +25,8 @@ class RunningScaler(nn.Module):
         scale = (self.variance + self.floor).rsqrt() * (self.count > 0)
         return ((x - self.mean) * scale).clamp_(-_LIMIT, _LIMIT).nan_to_num_(0.0)
 
-    def observe(self, x: Tensor) -> None:
-        present = x.isfinite()
+    def observe(self, x: Tensor, counted: Tensor) -> None:
+        present = x.isfinite() & counted[:, None]
         added = present.sum(0)
         total = (self.count + added).clamp(min=1)
         # Squares taken about zero would lose a small spread on a high level to rounding.

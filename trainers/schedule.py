@@ -29,6 +29,9 @@ _FEWEST, _PATIENCE = 16, 24
 _BLOCK = 2048
 _PADDING = 64
 
+# The rows of a block, and for each model a call that waits for their scores.
+_Scores = tuple[int, list[Callable[[], np.ndarray]]]
+
 
 class Schedule(Stateful):
     """A step ends at a row count or at a tick of event time. Before it is learned, every exposure
@@ -66,7 +69,7 @@ class Schedule(Stateful):
         """Do what is due by `clock`. The rest waits for more rows, unless told otherwise."""
         waiting = self._unscored.pop(len(self._unscored)) if len(self._unscored) else None
         rows = self._held.rows(column(waiting, "serial")) if waiting else np.zeros(0, np.int64)
-        scores: list[np.ndarray] = []
+        scores: list[_Scores] = []
         scored = 0
         for now, size, outcomes in self._steps(clock, learn_all):
             due = count_through(waiting, "at", now) if waiting else 0
@@ -75,6 +78,7 @@ class Schedule(Stateful):
             self._learn(outcomes, now, size)
         due = len(rows) if score_all else len(rows) - (len(rows) - scored) % _BLOCK
         scores += self._score(rows[scored:due])
+        self._write_set_aside()
         if waiting:
             self._write_predictions(waiting.slice(0, due), scores)
             self._unscored.push(waiting.slice(due))
@@ -101,12 +105,11 @@ class Schedule(Stateful):
             self._now = max(self._now, min(end, clock))
             yield self._now, size, outcomes
 
-    def _score(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """`[models, rows, tasks]` for each block."""
+    def _score(self, rows: np.ndarray) -> Iterator[_Scores]:
         for start in range(0, len(rows), _BLOCK):
             block = rows[start : start + _BLOCK]
             inputs = self._held.take(np.resize(block, len(block) + -len(block) % _PADDING))
-            yield np.stack([each.score(inputs)[: len(block)] for each in self._learners.values()])
+            yield len(block), [each.start_scoring(inputs) for each in self._learners.values()]
 
     def _learn(self, outcomes: np.ndarray, now: int, size: int) -> None:
         outcomes = outcomes[np.argsort(outcomes[:, KIND], kind="stable")]
@@ -122,15 +125,13 @@ class Schedule(Stateful):
         inputs = self._held.take(rows)
         self._base_rate = inputs["base_rate"][samples - 1].copy() if samples else self._base_rate
         inputs["base_rate"][samples:] = self._base_rate
-        step = Step(inputs, *self._targets(outcomes, rows, samples, now), samples, now, size)
+        targets = self._targets(outcomes, rows, samples, now)
+        counted = np.ones((samples, len(self._tasks)), np.bool_)
+        step = Step(inputs, *targets, samples, now, size, counted, outcomes[:, SERIAL].copy())
         for watcher in self.watchers:
             watcher(step)
-        for index, (name, learner) in enumerate(self._learners.items()):
-            used = learner.learn(step, weights[rows[samples:], index])
-            weights[rows[:samples], index] = 0 if used is None else used
-            if used is None:
-                aside = {"ts": np.full(len(rows), now), "serial": outcomes[:, SERIAL].copy()}
-                self._lake.write("set_aside", pa.record_batch(aside), model=name)
+        for index, learner in enumerate(self._learners.values()):
+            weights[rows[:samples], index] = learner.learn(step, weights[rows[samples:], index])
 
     def _targets(
         self, outcomes: np.ndarray, rows: np.ndarray, samples: int, now: int
@@ -148,10 +149,17 @@ class Schedule(Stateful):
         expected += delays.unmatched(outcomes[samples:], at[samples:])
         return flags & ~revisit, in_time, expected
 
-    def _write_predictions(self, exposures: pa.RecordBatch, scores: list[np.ndarray]) -> None:
+    def _write_set_aside(self) -> None:
+        for name, learner in self._learners.items():
+            for step in learner.settle():
+                aside = {"ts": np.full(len(step.serials), step.now), "serial": step.serials}
+                self._lake.write("set_aside", pa.record_batch(aside), model=name)
+
+    def _write_predictions(self, exposures: pa.RecordBatch, scores: list[_Scores]) -> None:
         if not scores:
             return
-        for name, p in zip(self._learners, np.concatenate(scores, axis=1), strict=True):
+        for model, name in enumerate(self._learners):
+            p = np.concatenate([results[model]()[:size] for size, results in scores])
             rows = exposures.select(_IDS)
             for index, task in enumerate(self._tasks):
                 rows = rows.append_column(f"p_{task}", pa.array(p[:, index]))

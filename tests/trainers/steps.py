@@ -45,7 +45,14 @@ def sample_step(random, inputs, now=0):
     rates, size = true_rates(inputs), len(inputs["keys"])
     labels = random.random((size, 1)) < rates
     no_rows = np.zeros((0, TASKS), np.float32)
-    return Step(inputs, labels, np.ones(TASKS, np.float32), no_rows, size, now, size)
+    in_time, counted = np.ones(TASKS, np.float32), np.ones((size, TASKS), bool)
+    return Step(inputs, labels, in_time, no_rows, size, now, size, counted, np.arange(size))
+
+
+def late_step(inputs, labels, expected):
+    """Of corrections and revisits alone."""
+    in_time, counted = np.ones(TASKS, np.float32), np.ones((0, TASKS), bool)
+    return Step(inputs, labels, in_time, expected, 0, 0, 32, counted, np.arange(len(labels)))
 
 
 def learn_samples(learner, step):
@@ -56,6 +63,7 @@ def train(learner, steps, seed=0):
     random = np.random.default_rng(seed)
     for _ in range(steps):
         learn_samples(learner, sample_step(random, random_inputs(random)))
+    learner.settle()
     return learner
 
 

@@ -5,7 +5,7 @@ import torch
 from stream.duration import DAY
 from tests.trainers import steps
 from tests.trainers.steps import changed, frozen, resume
-from trainers.embeddings import EmbeddingTable
+from trainers.embeddings import EmbeddingTable, Gathered
 from trainers.settings import ModelSettings
 
 SIZE, RATE, EXPIRY = 4, 0.2, 8 * DAY
@@ -21,17 +21,18 @@ def new_table(admit_after=1, **more):
 
 def step(table, keys, now=0, gradient=1.0, counted=None):
     """Returns the most rows that the table had on the way."""
-    keys = np.asarray(keys)
-    gathered = table.learn(keys, keys if counted is None else np.array(counted, np.int64), now)
+    keys = np.reshape(keys, (len(keys), -1))
+    used = table.learn(keys, (len(keys) if counted is None else counted, keys.shape[1]), now)
+    gathered = Gathered(table, *map(torch.from_numpy, used))
     most = len(table)
     (gathered.embeddings * torch.as_tensor(gradient)).sum().backward()
-    table.update(gathered, gathered.weights.grad)
+    table.update(gathered, gathered.weights.grad, torch.tensor(True))
     table.tidy(now)
     return most
 
 
 def rows(table, keys):
-    return table.look_up(np.asarray(keys)).numpy()
+    return table.look_up(torch.from_numpy(table.find(np.asarray(keys)))).numpy()
 
 
 def kept(table, keys):
@@ -86,7 +87,7 @@ def test_an_id_is_admitted_at_its_nth_sample_within_a_step_or_across_steps():
 
 def test_padding_and_uncounted_ids_earn_no_row():
     table = new_table()
-    step(table, [0, 0, 1, 2, 2], counted=[0, 0, 1])
+    step(table, [0, 0, 1, 2, 2], counted=3)
     assert kept(table, [0, 1, 2]).tolist() == [False, True, False]
     assert len(table) == 1
 

@@ -13,6 +13,7 @@ from tests.trainers.steps import (
     TASKS,
     changed,
     frozen,
+    late_step,
     learn_samples,
     new_learner,
     random_inputs,
@@ -20,7 +21,6 @@ from tests.trainers.steps import (
     train,
 )
 from trainers.funnels.esmm import ESMM
-from trainers.learner import Step
 
 CLICKS_ONLY = {"tasks": {"click": {"window": "10m"}}, "trainer": {"device": "cpu"}, "shards": 1}
 
@@ -56,7 +56,8 @@ def test_a_step_that_is_not_finite_is_counted_and_leaves_the_model_alone(spoil):
     learner, random = train(new_learner(), 5), np.random.default_rng(1)
     before, inputs = model(), random_inputs(random)
     hook = spoil(learner, inputs)
-    assert learn_samples(learner, sample_step(random, inputs)) is None
+    learn_samples(learner, step := sample_step(random, inputs))
+    assert [each is step for each in learner.settle()] == [True]
     assert not changed(before, model())
     assert (learner.learned, learner.set_aside) == (5 * 64, 64)
 
@@ -92,8 +93,9 @@ def gradient_of_logits(label, expected, weight):
 
     learner.ranker.late_loss.register_forward_pre_hook(watch)
     purchase = np.eye(TASKS, dtype=np.float32)[[PURCHASE]]
-    inputs, in_time = random_inputs(np.random.default_rng(1), 1), np.ones(TASKS, np.float32)
-    step = Step(inputs, purchase * label > 0, in_time, purchase * expected, 0, 0, 32)
+    step = late_step(
+        random_inputs(np.random.default_rng(1), 1), purchase * label > 0, purchase * expected
+    )
     assert learner.learn(step, np.full((1, TASKS), weight, np.float32)).shape == (0, TASKS)
     return seen["logits"].grad[0].numpy(), seen["logits"][0, PURCHASE].sigmoid().item()
 
@@ -114,7 +116,7 @@ def test_a_correction_is_no_sample_for_admission_scaling_position_or_stan():
     inputs["keys"] += 1000
     before, size = frozen(learner.state_dict()), len(learner.table)
     labels, ones = np.eye(TASKS, dtype=bool)[[PURCHASE]], np.ones((1, TASKS), np.float32)
-    learner.learn(Step(inputs, labels, ones[0], 0 * ones, 0, 0, 32), ones)
+    learner.learn(late_step(inputs, labels, 0 * ones), ones)
     moved = changed(before, frozen(learner.state_dict()))
     assert "/ranker/linear" in moved
     assert len(learner.table) == size

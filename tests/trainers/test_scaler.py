@@ -9,7 +9,7 @@ from trainers.scaler import RunningScaler
 def scaler_of(x, floor=0.0, step=32):
     scaler = RunningScaler(torch.full((x.shape[1],), floor))
     for part in torch.tensor(x, dtype=torch.float32).split(step):
-        scaler.observe(part)
+        scaler.observe(part, torch.ones(len(part), dtype=torch.bool))
     return scaler
 
 
@@ -38,7 +38,7 @@ def test_a_step_with_no_samples_changes_nothing():
     x = np.random.default_rng(0).normal(size=(50, 2))
     scaler = scaler_of(x)
     before = scaled(scaler, x)
-    scaler.observe(torch.zeros(0, 2))
+    scaler.observe(torch.ones(3, 2), torch.zeros(3, dtype=torch.bool))
     np.testing.assert_array_equal(scaled(scaler, x), before)
 
 
@@ -52,7 +52,7 @@ def as_a_numeric_field(values):
     scaler = new_learner().ranker.scaler
     x = torch.tensor(np.log1p(values), dtype=torch.float32)[:, None].expand(-1, len(scaler.mean))
     for part in x.split(37):
-        scaler.observe(part)
+        scaler.observe(part, torch.ones(len(part), dtype=torch.bool))
     return scaler(x)[:, -1].numpy()
 
 

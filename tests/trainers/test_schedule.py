@@ -21,8 +21,11 @@ class CountingLearner:
     def __init__(self):
         self.steps = []
 
-    def score(self, inputs):
-        return np.full((len(inputs["keys"]), 1), len(self.steps), np.float32)
+    def start_scoring(self, inputs):
+        return np.full((len(inputs["keys"]), 1), len(self.steps), np.float32).copy
+
+    def settle(self):
+        return []
 
     def learn(self, step, earlier_weights):
         self.steps.append((step.now, step.inputs["position"].tolist()))

@@ -3,20 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from stream.state import Stateful
 
 
 class Users(NamedTuple):
-    """What a weighting may know of the users of a step's samples."""
+    """What a weighting may know of the users of a step's rows."""
 
-    keys: np.ndarray  # [B]
     fields: Tensor  # [B, F, D]: the embeddings of the user's id and attributes
     activity: Tensor  # [B, A], scaled
     population_rate: Tensor  # [B, T], given the impression
-    pseudo_label: Tensor  # [B, T], NaN with no history
+    pseudo_label: Tensor  # [B, T], NaN with no history, and in a row that is no sample
 
 
 class FixedWeighting(nn.Module):
@@ -26,6 +24,13 @@ class FixedWeighting(nn.Module):
         super().__init__()
         self.memory = Stateful()
 
-    def forward(self, users: Users, now: int) -> tuple[Tensor, Tensor | float]:
-        """`[B, T]` weights with no gradient, and a loss of the weighting's own, summed."""
-        return torch.ones_like(users.population_rate), 0.0
+    def weights(self, users: np.ndarray, rate: np.ndarray, now: int) -> np.ndarray:
+        """Before a step: `[S, T]` weights, from its samples' users and the population's rates."""
+        return np.ones_like(rate)
+
+    def forward(self, users: Users) -> tuple[Tensor | float, Tensor]:
+        """In the step: a loss of the weighting's own, summed, and `[B, ...]` notes."""
+        return 0.0, users.population_rate
+
+    def remember(self, users: np.ndarray, notes: np.ndarray, now: int) -> None:
+        """After a step that was finite."""

@@ -27,13 +27,16 @@ class STAN(FixedWeighting):
         self.preference = PreferenceNetwork(fields, size, tasks)
         self.memory = BetaSmoothing(tasks, expiry, seed)
 
-    def forward(self, users: Users, now: int) -> tuple[Tensor, Tensor]:
+    def weights(self, users: np.ndarray, rate: np.ndarray, now: int) -> np.ndarray:
+        return self.memory.weights(users, rate, now)
+
+    def forward(self, users: Users) -> tuple[Tensor, Tensor]:
         logits = self.preference(users.fields, users.activity) + users.population_rate.logit()
         pref, known = logits.sigmoid(), ~users.pseudo_label.isnan()
-        stage_loss = ((users.pseudo_label.nan_to_num() - pref) * known).square().sum()
-        rate = users.population_rate.cpu().numpy()
-        weights = self.memory.weights(users.keys, pref.detach().cpu().numpy(), rate, now)
-        return torch.from_numpy(weights).to(pref), stage_loss
+        return ((users.pseudo_label.nan_to_num() - pref) * known).square().sum(), pref.detach()
+
+    def remember(self, users: np.ndarray, notes: np.ndarray, now: int) -> None:
+        self.memory.add(users, notes, now)
 
 
 class PreferenceNetwork(nn.Module):
@@ -67,6 +70,7 @@ class BetaSmoothing(Stateful):
 
     Gamma is drawn from Beta(a, b), which starts at the population's rate. Since it is near the
     task's rate it would starve rare tasks, so it is divided by its running mean, and clipped.
+    A step draws on the evidence of the steps before it, so that a GPU is not stopped halfway.
     """
 
     saved = ("_users", "_mean", "_count", "_seed", "_draws")
@@ -79,28 +83,50 @@ class BetaSmoothing(Stateful):
         # The random state: each draw has a generator of its own, seeded by both.
         self._seed, self._draws = seed, 0
 
-    def parameters(
-        self, keys: np.ndarray, pref: np.ndarray, rate: np.ndarray, now: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Take in the samples in order, and return each one's a and b."""
+    def add(self, keys: np.ndarray, pref: np.ndarray, now: int) -> None:
+        """Take in the samples, in order."""
         users = self._users
         users.expire(now, self._expiry)
         rows = users.rows(keys)
         state = (users["seen"], users["samples"], users["evidence"])
-        evidence = _add_evidence(rows, np.ascontiguousarray(pref), state, now, self._expiry)
-        # The weakest prior with the population's mean and neither parameter under 1.
-        strength = 1 / np.minimum(rate, 1 - rate)
-        return evidence[:, 0] + rate * strength, evidence[:, 1] + (1 - rate) * strength
+        _add_evidence(rows, np.ascontiguousarray(pref), state, now, self._expiry)
 
-    def weights(self, keys: np.ndarray, pref: np.ndarray, rate: np.ndarray, now: int) -> np.ndarray:
-        if not len(keys) or not np.isfinite(pref).all():
-            return pref
+    def parameters(
+        self, keys: np.ndarray, rate: np.ndarray, now: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each user's a and b."""
+        users = self._users
+        a, b = _parameters(
+            users.find(keys), rate, users["seen"], users["evidence"], now - self._expiry
+        )
+        return a, b
+
+    def weights(self, keys: np.ndarray, rate: np.ndarray, now: int) -> np.ndarray:
+        if not len(keys) or not np.isfinite(rate).all():
+            return np.ones_like(rate)
         self._draws += 1
         random = np.random.default_rng([self._seed, self._draws])
-        gamma = random.beta(*self.parameters(keys, pref, rate, now))
+        gamma = random.beta(*self.parameters(keys, rate, now))
         self._count = min(self._count, _MEAN_MEMORY) + len(keys)
-        self._mean = self._mean + (gamma - self._mean).sum(0) / self._count
-        return np.clip(gamma / self._mean, *WEIGHT_RANGE)
+        total = np.einsum("st->t", gamma)
+        self._mean = self._mean + (total - len(keys) * self._mean) / self._count
+        return np.clip(gamma / self._mean, *WEIGHT_RANGE).astype(np.float32)
+
+
+@kernel
+def _parameters(
+    rows: np.ndarray, rate: np.ndarray, seen: np.ndarray, evidence: np.ndarray, since: int
+) -> np.ndarray:
+    out = np.empty((2, *rate.shape))
+    for i, row in enumerate(rows):
+        live = row != NO_ROW and seen[row] >= since
+        for task in range(rate.shape[1]):
+            # The weakest prior with the population's mean and neither parameter under 1.
+            mean = rate[i, task]
+            strength = 1 / min(mean, 1 - mean)
+            out[0, i, task] = mean * strength + (evidence[row, 0, task] if live else 0)
+            out[1, i, task] = (1 - mean) * strength + (evidence[row, 1, task] if live else 0)
+    return out
 
 
 @kernel
@@ -110,9 +136,8 @@ def _add_evidence(
     state: tuple[np.ndarray, np.ndarray, np.ndarray],
     now: int,
     expiry: int,
-) -> np.ndarray:
+) -> None:
     seen, samples, evidence = state
-    out = np.zeros((len(rows), 2, pref.shape[1]), np.float32)
     for i, row in enumerate(rows):
         if row == NO_ROW:
             continue
@@ -123,6 +148,4 @@ def _add_evidence(
             a = evidence[row, 0, task] * live + pref[i, task] * c
             b = evidence[row, 1, task] * live + (1 - pref[i, task]) * c
             kept = min(MAX_EVIDENCE / (a + b), 1.0)
-            out[i, 0, task] = evidence[row, 0, task] = a * kept
-            out[i, 1, task] = evidence[row, 1, task] = b * kept
-    return out
+            evidence[row, 0, task], evidence[row, 1, task] = a * kept, b * kept

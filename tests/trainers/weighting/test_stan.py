@@ -73,7 +73,7 @@ def users_with(pseudo_label, rate=0.2):
     size = len(pseudo_label)
     fields, activity = torch.randn(size, FIELDS, SIZE), torch.randn(size, ACTIVITY_COLUMNS)
     rates = torch.full((size, TASKS), rate)
-    return Users(np.arange(size) + 1, fields, activity, rates, pseudo_label)
+    return Users(fields, activity, rates, pseudo_label)
 
 
 def new_stan():
@@ -90,12 +90,12 @@ def test_the_stage_loss_is_the_squared_error_of_the_users_with_history():
     stan, users = new_stan(), users_with(torch.rand(20, TASKS))
     users.pseudo_label[12:] = torch.nan
     expected = ((users.pseudo_label.numpy() - pref(stan, users))[:12] ** 2).sum()
-    assert stan(users, 0)[1].item() == pytest.approx(expected, rel=1e-5)
+    assert stan(users)[0].item() == pytest.approx(expected, rel=1e-5)
 
 
 def test_with_no_history_there_is_no_stage_loss_and_no_gradient():
     stan = new_stan()
-    _, loss = stan(users_with(torch.full((20, TASKS), torch.nan)), 0)
+    loss, _ = stan(users_with(torch.full((20, TASKS), torch.nan)))
     loss.backward()
     assert loss == 0
     assert not any(parameter.grad.any() for parameter in stan.parameters())
@@ -107,20 +107,30 @@ def test_the_stage_loss_makes_the_preference_follow_the_pseudo_labels():
     assert np.abs(pref(stan, users) - users.pseudo_label.numpy()).max() > 0.4
     for _ in range(150):
         optimiser.zero_grad()
-        stan(users, 0)[1].backward()
+        stan(users)[0].backward()
         optimiser.step()
     np.testing.assert_allclose(pref(stan, users), users.pseudo_label, atol=0.03)
 
 
-def test_the_weights_carry_no_gradient():
-    weights, loss = new_stan()(users_with(torch.rand(20, TASKS)), 0)
-    assert loss.requires_grad
-    assert not weights.requires_grad
+def test_a_users_preferences_in_one_step_are_the_evidence_of_the_next():
+    learner, random, outputs = steps.new_learner(), np.random.default_rng(1), []
+    stan, inputs = learner.ranker.weighting, steps.random_inputs(random, 3)
+    stan.register_forward_hook(lambda _, __, output: outputs.append(output[1].numpy()))
+    inputs["keys"][:, steps.USER] = [5, 6, 5]
+    steps.learn_samples(learner, steps.sample_step(random, inputs))
+    learner.settle()
+    a, _ = stan.memory.parameters(np.array([5, 6]), np.full((2, steps.TASKS), 0.5, np.float32), 0)
+    first, other, second = outputs[0]
+    np.testing.assert_allclose(a, [1 + first + 2 * second, 1 + other], rtol=1e-6)
 
 
 def evidence(memory, keys, prefs, rate=0.5, now=0):
-    prefs = np.asarray(prefs, np.float32).reshape(len(keys), -1)
-    return memory.parameters(np.asarray(keys), prefs, np.full_like(prefs, rate), now)
+    """Each sample's a and b, once it has been taken in."""
+    prefs, after = np.asarray(prefs, np.float32).reshape(len(keys), 1, -1), []
+    for key, each in zip(np.reshape(keys, (-1, 1)), prefs, strict=True):
+        memory.add(key, each, now)
+        after.append(memory.parameters(key, np.full_like(each, rate), now))
+    return np.concatenate(after, axis=1)
 
 
 def test_below_the_cap_the_recurrence_is_the_papers_for_each_user_and_task():
@@ -161,7 +171,8 @@ def weights_of(keys_and_factors):
     for step in range(30):
         keys, factors = keys_and_factors(step)
         rate = np.tile(np.float32([0.3, 0.002]), (len(keys), 1))
-        weights = memory.weights(keys, rate * np.float32(factors)[:, None], rate, step)
+        weights = memory.weights(keys, rate, step)
+        memory.add(keys, rate * np.float32(factors)[:, None], step)
     return weights
 
 
