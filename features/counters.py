@@ -49,9 +49,20 @@ class DecayedCounts(Stateful):
         the key's last event, or NaN.
         """
         rows = self.table.rows(keys)
-        rows = rows if steps is None else rows.take(steps, axis=0)
+        return self._follow(at, rows if steps is None else rows.take(steps, axis=0), marks)
+
+    def read(self, at: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `run` with only reads, but it adds no row.
+
+        A time before a key's last event gives the counts as of that event.
+        """
+        return self._follow(at, self.table.find(keys), np.full(len(at), READ))
+
+    def _follow(
+        self, at: np.ndarray, rows: np.ndarray, marks: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         counts = self.table["counts"]
-        shape = (int(np.count_nonzero(marks == READ)), keys.shape[1])
+        shape = (int(np.count_nonzero(marks == READ)), rows.shape[1])
         read, idle = np.zeros(shape + counts.shape[1:], np.float32), np.empty(shape, np.float32)
         _run(at, rows, marks, self.table["seen"], counts, self._rates, self._expiry, read, idle)
         return read, idle
@@ -79,6 +90,7 @@ def _run(
             live = rows[i, key] != NO_ROW and at[i] - seen[row] <= expiry
             gap = at[i] - seen[row] if live else 0
             if mark == READ:
+                gap = max(gap, 0)
                 idle[out, key] = gap / SECOND if live else np.nan
                 for h in range(horizons if live else unsigned(0)):
                     kept = np.exp2(gap * rates[h])

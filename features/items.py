@@ -3,10 +3,10 @@
 import numpy as np
 
 from features.counters import EVERYONE, READ, DecayedCounts
-from features.keyed import KeyedRows
+from features.keyed import NO_ROW, KeyedRows
 from features.settings import FeatureSettings
 from features.timeline import interleave
-from stream.duration import SECOND
+from stream.duration import NEVER, SECOND
 from stream.kernel import kernel
 from stream.state import Stateful
 
@@ -44,6 +44,21 @@ class ItemStatistics(Stateful):
         rows = self._ages.rows(items)
         age = _age(at, rows, self._ages["seen"], self._ages["first"], self._expiry)
         return {"counts": counts, "idle": idle, "age": age}
+
+    def read(self, at: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
+        """What `run` would give for exposures of `items` at `at`, with nothing changed."""
+        at = np.require(at, np.int64, ["C", "W"])
+        counts, idle = self._counts.read(at, np.column_stack([items, np.full(len(at), EVERYONE)]))
+        rows = self._ages.find(items)
+        # The kernel writes, so it gets a copy of each item's row, or an empty one.
+        seen, first, found = np.full(len(at), NEVER), at.copy(), rows != NO_ROW
+        seen[found], first[found] = (self._ages[name][rows[found]] for name in ("seen", "first"))
+        age = _age(at, np.arange(len(at)), seen, first, self._expiry)
+        return {"counts": counts, "idle": idle, "age": age.clip(min=0)}
+
+    def take_counts(self, other: "ItemStatistics") -> None:
+        """Go back to the counts of an earlier copy, which is spent. Items keep their ages."""
+        self._counts = other._counts
 
     def expire(self, clock: int) -> None:
         for table in (self._counts.table, self._ages):

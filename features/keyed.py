@@ -23,9 +23,12 @@ class KeyedRows(Stateful):
 
     Every table also has `key`, and `seen`, an event time that its owner sets and that `expire`
     goes by. Row numbers and column views hold until the next call that adds or drops rows.
+
+    `changes` has the rows that were dropped or that `rows` gave out: write to no others.
     """
 
     _slots: np.ndarray
+    _changed: "KeyedRows | None" = None
 
     def __init__(self, **columns: Column) -> None:
         shapes = {"key": (np.int64,), "seen": (np.int64,)} | columns
@@ -46,12 +49,16 @@ class KeyedRows(Stateful):
 
     def rows(self, keys: np.ndarray) -> np.ndarray:
         """Each key's row, added if it is new. `NO_KEY` has `NO_ROW`."""
+        if self._changed is not None:
+            self._changed.rows(keys)
         return self._look_up(keys, add=True)
 
     def keep(self, wanted: np.ndarray) -> None:
         """Drop the rows where `wanted` is false."""
         rows = np.flatnonzero(wanted)
         if len(rows) < self._size:
+            if self._changed is not None:
+                self._changed.rows(np.delete(self["key"], rows))
             self._move(rows)
             self._index()
 
@@ -74,6 +81,31 @@ class KeyedRows(Stateful):
         self._columns = {name: np.require(state[name], requirements="W") for name in self._columns}
         self._size = len(state["key"])
         self._index()
+
+    def track_changes(self) -> None:
+        self._changed = KeyedRows()
+
+    def changes(self) -> State:
+        assert self._changed is not None, "changes are not tracked"
+        keys = self._changed["key"]
+        rows = self.find(keys)
+        return {"rows": self._copy_of(rows[rows != NO_ROW]), "dropped": keys[rows == NO_ROW]}
+
+    def apply_changes(self, changes: State) -> None:
+        dropped = self.find(changes["dropped"])
+        if (dropped != NO_ROW).any():
+            wanted = np.ones(self._size, np.bool_)
+            wanted[dropped[dropped != NO_ROW]] = False
+            self.keep(wanted)
+        rows = self._rows_for(changes["rows"])
+        for name, values in self._columns.items():
+            values[rows] = changes["rows"][name]
+
+    def _copy_of(self, rows: np.ndarray) -> State:
+        return {name: values.take(rows, axis=0) for name, values in self._columns.items()}
+
+    def _rows_for(self, copy: State) -> np.ndarray:
+        return self.rows(copy["key"])
 
     def _look_up(self, keys: np.ndarray, add: bool) -> np.ndarray:
         flat = np.require(keys, np.int64, ["C", "W"]).reshape(-1)
@@ -178,9 +210,18 @@ class NamedRows(KeyedRows):
 
     def text(self, rows: np.ndarray) -> pa.Array:
         """The text of each row, and null for `NO_ROW`."""
-        if len(self._texts) > 1:
-            self._texts = [pa.concat_arrays(self._texts)]
-        return self._texts[0].take(pa.array(rows, mask=rows == NO_ROW))
+        old, *new = self._texts
+        if new and 16 * (len(rows) + len(self) - len(old)) > len(self):
+            old, new = pa.concat_arrays(self._texts), []
+        if not new:
+            self._texts = [old]
+            return old.take(pa.array(rows, mask=rows == NO_ROW))
+        # A few rows of a large table are read without copying all of its text.
+        self._texts = [old, pa.concat_arrays(new)]
+        is_new = rows >= len(old)
+        of_old = old.take(pa.array(rows, mask=is_new | (rows == NO_ROW)))
+        of_new = self._texts[1].take(pa.array(rows - len(old), mask=~is_new))
+        return pa.concat_arrays([of_old, of_new]).take(np.arange(len(rows)) + is_new * len(rows))
 
     def keep(self, wanted: np.ndarray) -> None:
         self._texts = [self.text(np.flatnonzero(wanted))]
@@ -192,3 +233,9 @@ class NamedRows(KeyedRows):
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self._texts = [state["text"]["text"].combine_chunks()]
+
+    def _copy_of(self, rows: np.ndarray) -> State:
+        return super()._copy_of(rows) | {"text": pa.table({"text": self.text(rows)})}
+
+    def _rows_for(self, copy: State) -> np.ndarray:
+        return self.name(copy["key"], copy["text"]["text"].combine_chunks())

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from stream.errors import RunError
 
 _MARK = "run.txt"
-OUR_FOLDERS = ("checkpoints", "lake", "live", "scratch")
+OUR_FOLDERS = ("checkpoints", "lake", "live", "releases", "scratch")
 # A run has this file from when it first learns from Kafka.
 PLAN = "live/plan.json"
 
