@@ -1,7 +1,7 @@
-"""Beta posteriors for Thompson sampling, over new items and over new users' categories."""
+"""Beta posteriors over new items and over new users' categories."""
 
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,25 @@ from features.keyed import NO_ROW, NamedRows
 from features.settings import FeatureSettings
 from features.stages import NEW, STAGES
 from stream.events import field_column
-from stream.hashing import NO_KEY, pair_keys
+from stream.hashing import NO_KEY, hash_text, pair_keys
 from stream.state import Stateful
 from trainers.settings import BanditSettings
 
 _FOREVER = np.iinfo(np.int64).max
 _NAME = pa.struct([("machine", pa.string()), ("arm", pa.string())])
+
+
+class Arms(NamedTuple):
+    """The evidence and the Beta posterior of each of some arms."""
+
+    trials: np.ndarray
+    successes: np.ndarray
+    alpha: np.ndarray
+    beta: np.ndarray
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.alpha / (self.alpha + self.beta)
 
 
 class Posteriors(Stateful):
@@ -29,7 +42,7 @@ class Posteriors(Stateful):
       category's posterior mean in the stage `new`.
     """
 
-    saved = ("_population", "_items", "_stages", "_users")
+    saved = ("_population", "_items", "_stages", "_users", "began")
 
     def __init__(self, settings: BanditSettings, features: FeatureSettings) -> None:
         layout = features.layout
@@ -39,9 +52,10 @@ class Posteriors(Stateful):
         self._categorical = layout.fields.categorical
         # An arm outlives its sample's corrections, and its own time as a new item or user.
         brief = max(int(settings.new_for), features.hold + features.lateness)
-        self._items, self._users = (_Arms(settings.half_life, brief) for _ in range(2))
+        self._items, self._users = (_Counts(settings.half_life, brief) for _ in range(2))
         lasting = max(brief, features.expiry)
-        self._population, self._stages = (_Arms(settings.half_life, lasting) for _ in range(2))
+        self._population, self._stages = (_Counts(settings.half_life, lasting) for _ in range(2))
+        self.began: int | None = None  # when the first outcome was known
 
     def update(
         self,
@@ -56,6 +70,8 @@ class Posteriors(Stateful):
         `held` has each outcome's `keys`, `stage`, and `new_until` for the user and the item: when
         they stop being new, or 0 if they were not new at the impression.
         """
+        if self.began is None and len(known):
+            self.began = int(known[0])
         marks = is_sample * IMPRESSION_BIT + 2 * (labels >> self._reward & 1)
         outcomes, count = (known, marks, np.flatnonzero(is_sample)), samples.num_rows
         nameless, everyone = pa.nulls(count, pa.string()), np.full(len(known), EVERYONE)
@@ -66,58 +82,59 @@ class Posteriors(Stateful):
         if self._category:
             category = held["keys"][:, 2 + self._categorical.index(self._category)]
             arms, stage = samples[field_column(self._category)], held["stage"].astype(np.int64)
+            self._population.update(outcomes, pair_keys(stage + 1, EVERYONE), nameless, nameless)
             self._stages.update(outcomes, pair_keys(stage + 1, category), samples["stage"], arms)
             self._users.update(
                 outcomes, pair_keys(user, category), samples["user_id"], arms, user_until
             )
 
     def expire(self, clock: int) -> None:
-        for name in self.saved:
-            getattr(self, name).expire(clock)
+        for counts in (self._population, self._items, self._stages, self._users):
+            counts.expire(clock)
+
+    def of_items(self, items: np.ndarray, now: int) -> Arms:
+        """By key. Here and below, an arm with no trials has its prior, and nothing is stored."""
+        return self._arms(self._items, items, now, self._overall(now))
+
+    def of_stage(self, stage: np.ndarray | int, categories: np.ndarray, now: int) -> Arms:
+        keys = pair_keys(np.atleast_1d(stage) + 1, EVERYONE)
+        prior = self._arms(self._population, keys, now, self._overall(now)).mean
+        return self._arms(self._stages, pair_keys(stage + 1, categories), now, prior)
+
+    def of_user(self, user: np.ndarray | int, categories: np.ndarray, now: int) -> Arms:
+        prior = self.of_stage(NEW, categories, now).mean
+        return self._arms(self._users, pair_keys(user, categories), now, prior)
 
     def table(self, now: int) -> pa.Table:
         """Every arm in play: `bandit, machine, arm, trials, successes, alpha, beta`."""
-        _, trials, successes = self._population.read(now)
-        overall = (successes.sum() + 1) / (trials.sum() + 2)
-        items = self._posterior("new_item", *self._items.read(now), overall)
 
-        names, trials, successes = self._stages.read(now)
-        stage = pc.index_in(names.field("machine"), pa.array(STAGES)).to_numpy()
-        totals = [np.bincount(stage, counts)[stage] for counts in (trials, successes)]
-        prior = (totals[1] + self._strength * overall) / (totals[0] + self._strength)
-        stages = self._posterior("stage", names, trials, successes, prior)
+        def rows(bandit: str, names: pa.StructArray, arms: Arms) -> pa.Table:
+            named = dict(zip(_NAME.names, names.flatten(), strict=True))
+            return pa.table({"bandit": pa.repeat(bandit, len(names))} | named | arms._asdict())
 
-        of_new = stages.filter(stage == NEW)
-        means = np.append(mean(of_new), overall)
-        names, trials, successes = self._users.read(now)
-        place = pc.index_in(names.field("arm"), of_new["arm"]).fill_null(-1).to_numpy()
-        users = self._posterior("new_user", names, trials, successes, means[place])
-        return pa.concat_tables([items, stages, users])
+        def keys(names: pa.StructArray, field: str = "arm") -> np.ndarray:
+            return hash_text(names.field(field))
 
-    def _posterior(
-        self,
-        bandit: str,
-        names: pa.StructArray,
-        trials: np.ndarray,
-        successes: np.ndarray,
-        prior: np.ndarray | float,
-    ) -> pa.Table:
-        return pa.table(
-            {
-                "bandit": pa.repeat(bandit, len(names)),
-                "machine": names.field("machine"),
-                "arm": names.field("arm"),
-                "trials": trials,
-                "successes": successes,
-                "alpha": self._strength * prior + successes,
-                "beta": self._strength * (1 - prior) + trials - successes,
-            }
+        items, stages, users = (c.in_play(now) for c in (self._items, self._stages, self._users))
+        stage = pc.index_in(stages.field("machine"), pa.array(STAGES)).to_numpy()
+        return pa.concat_tables(
+            [
+                rows("new_item", items, self.of_items(keys(items), now)),
+                rows("stage", stages, self.of_stage(stage, keys(stages), now)),
+                rows("new_user", users, self.of_user(keys(users, "machine"), keys(users), now)),
+            ]
         )
 
+    def _overall(self, now: int) -> np.ndarray:
+        trials, successes = self._population.read(np.array([EVERYONE]), now)
+        return (successes + 1) / (trials + 2)
 
-def mean(arms: pa.Table) -> np.ndarray:
-    alpha, beta = arms["alpha"].to_numpy(), arms["beta"].to_numpy()
-    return alpha / (alpha + beta)
+    def _arms(self, counts: "_Counts", keys: np.ndarray, now: int, prior: np.ndarray) -> Arms:
+        trials, successes = counts.read(keys, now)
+        # Each level of priors moves nearer to 0 or 1 than the last, and a float could reach it.
+        prior = self._strength * np.minimum(np.maximum(prior, 1e-9), 1 - 1e-9)
+        failures = trials - successes
+        return Arms(trials, successes, prior + successes, self._strength - prior + failures)
 
 
 def chance_of_being_best(arms: pa.Table, seed: int = 0, draws: int = 1000) -> np.ndarray:
@@ -128,7 +145,7 @@ def chance_of_being_best(arms: pa.Table, seed: int = 0, draws: int = 1000) -> np
     return np.bincount(np.array(picks, np.int64), minlength=len(arms)) / draws
 
 
-class _Arms(Stateful):
+class _Counts(Stateful):
     """Trials and successes that decay in event time, for arms that come and go."""
 
     saved = ("_counts",)
@@ -153,17 +170,23 @@ class _Arms(Stateful):
         names = pa.StructArray.from_arrays([machines, arms], fields=list(_NAME))
         rows = self._table.name(keys[samples], names)
         self._table["until"][rows[rows != NO_ROW]] = until[samples][rows != NO_ROW]
-        self._counts.run(known, keys[:, None], marks)
+        self._counts.run(known, self._stored(keys), marks)
 
     def expire(self, clock: int) -> None:
         self._table.expire(clock, self._expiry)
 
-    def read(self, now: int) -> tuple[pa.StructArray, np.ndarray, np.ndarray]:
+    def in_play(self, now: int) -> pa.StructArray:
         table = self._table
         rows = np.flatnonzero((table["until"] > now) & (now - table["seen"] <= self._expiry))
-        rows = rows[np.argsort(table["key"][rows])]
-        keys = table["key"][rows, None]
-        counts, _ = self._counts.run(np.full(len(rows), now), keys, np.full(len(rows), READ))
-        trials, successes = counts[:, 0, 0].T.astype(np.float64)
+        return table.text(rows[np.argsort(table["key"][rows])])
+
+    def read(self, keys: np.ndarray, now: int) -> tuple[np.ndarray, np.ndarray]:
+        at, marks = np.full(len(keys), now), np.full(len(keys), READ)
+        counts, _ = self._counts.run(at, self._stored(keys), marks)
+        trials, successes = counts[:, 0, 0].T.astype(np.float64, order="C")
         # A correction is younger than its trial, and so has decayed less.
-        return table.text(rows), trials, np.minimum(successes, trials)
+        return trials, np.minimum(successes, trials)
+
+    def _stored(self, keys: np.ndarray) -> np.ndarray:
+        """Only a sample may add an arm, since only a sample has its name."""
+        return np.where(self._table.find(keys) == NO_ROW, NO_KEY, keys)[:, None]

@@ -68,8 +68,34 @@ class BanditSettings:
     half_life: Duration = Duration(7 * DAY)
     prior_strength: float = 20.0
 
+    policy: Literal[
+        "thompson", "ucb", "epsilon_greedy", "explore_then_commit", "greedy", "uniform"
+    ] = "thompson"
+    item_share: float = 0.1
+    user_share: float = 0.2
+    depth: int = 10
+    epsilon: float = 0.2
+    c: float = 0.2
+    decay: float = 100.0
+    commit_after: float = 20.0
+
     def __post_init__(self) -> None:
-        check_range(self, prior_strength=(1e-6, 1e9))
+        check_range(
+            self,
+            prior_strength=(1e-6, 1e9),
+            item_share=(0, 1),
+            user_share=(0, 1),
+            depth=(1, 100),
+            epsilon=(0, 1),
+            c=(0, 100),
+            decay=(1e-6, 1e12),
+            commit_after=(0, 1e12),
+        )
+        if self.item_share + self.user_share > 1:
+            raise ConfigError(
+                f"item_share ({self.item_share}) and user_share ({self.user_share}) "
+                "are shares of the same slots, and must add up to at most 1"
+            )
         if self.half_life <= 0:
             raise ConfigError("half_life must be longer than 0s")
 

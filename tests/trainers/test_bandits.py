@@ -1,5 +1,4 @@
 from collections import defaultdict
-from math import exp, lgamma, log
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from stream.duration import DAY, HOUR
 from stream.hashing import hash_text
 from tests.nearline import replays
 from tests.trainers.steps import resume
-from trainers.bandits import Posteriors, chance_of_being_best
+from trainers.bandits import Posteriors
 
 STRENGTH, HALF_LIFE = 8.0, 2 * DAY
 CONFIG = from_plain(
@@ -83,9 +82,11 @@ def random_outcomes(seed):
 
 def plain_arms(outcomes, now):
     counts, everyone = defaultdict(lambda: np.zeros(2)), np.zeros(2)
+    of_stage = defaultdict(lambda: np.zeros(2))
     for o in outcomes:
         added = np.array([o.is_sample, o.labels >> 1]) * 0.5 ** ((now - o.known) / HALF_LIFE)
         everyone += added
+        of_stage[o.stage] += added
         if o.item_until > now:
             counts["new_item", None, o.item] += added
         if o.category:
@@ -100,11 +101,10 @@ def plain_arms(outcomes, now):
 
     def prior_of(bandit, machine, arm):
         if bandit == "stage":
-            return shrunk(
-                sum(n for key, n in counts.items() if key[:2] == (bandit, machine)), overall
-            )
-        if bandit == "new_user" and (among_new := ("stage", "new", arm)) in counts:
-            return shrunk(counts[among_new], prior_of(*among_new))
+            return shrunk((of_stage[machine][0], min(of_stage[machine])), overall)
+        if bandit == "new_user":
+            among_new = ("stage", "new", arm)
+            return shrunk(counts.get(among_new, (0, 0)), prior_of(*among_new))
         return overall
 
     return {
@@ -161,29 +161,3 @@ def test_a_click_moves_no_posterior_until_its_wait_has_ended(tmp_path, minutes, 
     run = nearline.replay(replays.write_log(tmp_path / "log.jsonl", events), tmp_path / "run").run
     query = "SELECT arm, round(trials, 3), round(successes, 3) FROM posteriors"
     assert replays.rows(run, query) == expected
-
-
-def exact_chance_that_the_second_is_higher(a, b, c, d):
-    def log_beta(x, y):
-        return lgamma(x) + lgamma(y) - lgamma(x + y)
-
-    return sum(
-        exp(log_beta(a + i, b + d) - log(d + i) - log_beta(1 + i, d) - log_beta(a, b))
-        for i in range(c)
-    )
-
-
-@pytest.mark.parametrize("shapes", [(1, 1, 2, 1), (3, 9, 5, 7), (30, 970, 2, 98)])
-def test_the_chance_of_being_best_is_the_exact_value_for_two_arms(shapes):
-    second = exact_chance_that_the_second_is_higher(*shapes)
-    two = pa.table({"alpha": shapes[::2], "beta": shapes[1::2]})
-    chances = chance_of_being_best(two, draws=10_000)
-    np.testing.assert_allclose(chances, [1 - second, second], atol=0.015)
-
-
-def test_the_chances_follow_the_seed_and_cover_arms_that_never_win():
-    three = pa.table({"alpha": [5.0, 5.0, 1.0], "beta": [5.0, 5.0, 1e6]})
-    first, again, other = (chance_of_being_best(three, seed).tolist() for seed in (1, 1, 2))
-    assert first == again != other
-    assert (sum(first), first[2]) == (pytest.approx(1), 0)
-    assert chance_of_being_best(three.slice(0, 0)).tolist() == []

@@ -1,0 +1,1 @@
+"""Exploration: the bandits' policies, and slates with exact propensities."""
