@@ -1,9 +1,10 @@
 """The feeds of all shards as one, in an order that never depends on when they arrived."""
 
+import numpy as np
 import pyarrow as pa
 
 from features.feed import Feed
-from stream.columns import BatchQueue, column, concatenate, take
+from stream.columns import BatchQueue, column, concatenate, count_through, take
 from stream.duration import NEVER
 from stream.ordering import stable_order
 from stream.state import Stateful
@@ -19,11 +20,12 @@ class ShardMerge(Stateful):
     from the user's id, and then by the shard's own order.
     """
 
-    saved = ("_clocks", "_queues")
+    saved = ("_clocks", "_queues", "_previewed")
 
     def __init__(self, shards: int) -> None:
         self._clocks = [NEVER] * shards
         self._queues = {kind: [BatchQueue() for _ in range(shards)] for kind in _KNOWN}
+        self._previewed = np.zeros(shards, np.int64)  # each shard's last serial in a preview
 
     @property
     def clock(self) -> int:
@@ -47,6 +49,22 @@ class ShardMerge(Stateful):
         """When the next period's summary is known, if all shards have got that far."""
         firsts = (queue.first("known") for queue in self._queues["summaries"])
         return min((t for t in firsts if t is not None and t <= self.clock), default=None)
+
+    def preview(self, shown_by: int) -> pa.RecordBatch | None:
+        """The waiting samples of the impressions up to `shown_by`, once each. They stay queued."""
+        parts = []
+        for shard, queue in enumerate(self._queues["samples"]):
+            if not len(queue):
+                continue
+            queue.push(rows := queue.pop(len(queue)))
+            rows = rows.slice(0, count_through(rows, "at", shown_by))
+            if rows := rows.slice(count_through(rows, "serial", self._previewed[shard])):
+                self._previewed[shard] = column(rows, "serial")[-1]
+                parts.append(rows)
+        return concatenate(parts) if parts else None
+
+    def previewed(self, serials: np.ndarray) -> np.ndarray:
+        return serials <= self._previewed[serials % len(self._previewed)]
 
     def pop(self, kind: str, through: int) -> pa.RecordBatch | None:
         parts = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from trainers.held import HeldInputs
 from trainers.lake import Lake
 from trainers.learner import Learner
 from trainers.merge import ShardMerge
+from trainers.outages.settings import OutageSettings
 from trainers.outcomes import CORRECTION, KIND, KNOWN, LABELS, SAMPLE, SERIAL, WIDTH, make_outcomes
 from trainers.schedule import Schedule
 from trainers.settings import BanditSettings, ModelSettings, TrainerSettings
@@ -58,6 +60,8 @@ class Trainer(Stateful):
         *,
         shards: int,
         seed: int,
+        outages: OutageSettings | None = None,
+        run: Path | None = None,
     ) -> None:
         self._features, self._lake, self._new_for = features, lake, int(bandits.new_for)
         self._tasks = list(features.layout.tasks)
@@ -101,12 +105,21 @@ class Trainer(Stateful):
     def advance(
         self, score_all: bool = False, learn_all: bool = False, through: int = -NEVER
     ) -> None:
-        """Work up to the shards' lowest clock, but not beyond `through`. See `Schedule.run`."""
+        """Work up to the shards' lowest clock, but not beyond `through`. See `Schedule.run`.
+
+        A live feed has samples whose labels are settled before the time at which they are `known`.
+        With `learn_all` the models learn those too. All else still takes them at that time.
+        """
         clock = min(self._merge.clock, through)
         while (known := self._merge.next_summary()) is not None and known <= clock:
             self._take_in(known)
             self.summarise([self._merge.pop("summaries", known)], complete=True)
         self._take_in(clock)
+        if learn_all and (ahead := self._merge.preview(clock - self._features.wait)):
+            serial, labels = column(ahead, "serial"), column(ahead, "labels")
+            self._schedule.add_outcomes(
+                make_outcomes(np.full(len(ahead), clock), SAMPLE, serial, labels)
+            )
         self._schedule.run(clock, score_all, learn_all)
         self.items.expire(clock)
         self.posteriors.expire(clock)
@@ -170,7 +183,8 @@ class Trainer(Stateful):
             self._lake.write(
                 "samples", described.append_column("labels", pa.array(labels[is_sample]))
             )
-            self._schedule.add_outcomes(outcomes)
+            learned = is_sample & self._merge.previewed(outcomes[:, SERIAL])
+            self._schedule.add_outcomes(outcomes[~learned])
 
     def _described(self, serials: np.ndarray) -> pa.RecordBatch:
         """The lake's rows of these samples, which no longer wait."""
