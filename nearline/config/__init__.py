@@ -1,7 +1,14 @@
 """A run's settings: the schema, reading it from TOML, and what may change in a stored run."""
 
 from nearline.config.changes import check_changes
-from nearline.config.reading import ConfigLike, as_config, from_plain, load_config, to_plain
+from nearline.config.reading import (
+    ConfigLike,
+    as_config,
+    from_plain,
+    load_config,
+    to_plain,
+    with_tables,
+)
 from nearline.config.schema import Config
 
 __all__ = [
@@ -12,4 +19,5 @@ __all__ = [
     "from_plain",
     "load_config",
     "to_plain",
+    "with_tables",
 ]

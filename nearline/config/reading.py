@@ -1,6 +1,7 @@
 """Settings from and to plain values, with errors that name the setting."""
 
 import tomllib
+from collections.abc import Callable
 from dataclasses import MISSING, fields, is_dataclass, replace
 from pathlib import Path
 from types import NoneType, UnionType
@@ -25,18 +26,33 @@ def as_config(given: ConfigLike | None) -> Config | None:
 def load_config(path: str | Path) -> Config:
     """Read a TOML file. The paths of tables in it are relative to its folder."""
     path = Path(path)
-    try:
-        config = from_plain(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from error
-    except (ConfigError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise ConfigError(f"{path}: {error}") from error
+    config = _from_file(path, from_plain)
     tables: dict[str, Any] = {
         role: replace(table, path=str(path.resolve().parent / Path(table.path).expanduser()))
         for role, table in (("users", config.input.users), ("items", config.input.items))
         if table and not table.path.startswith("{log_dir}")
     }
     return replace(config, input=replace(config.input, **tables))
+
+
+def with_tables(config: Config, given: ConfigLike, names: tuple[str, ...]) -> Config:
+    """`config`, with whatever settings `given` has in the top-level tables of these `names`."""
+    if isinstance(given, str | Path):
+        return _from_file(Path(given), lambda plain: with_tables(config, plain, names))
+    ours, theirs = to_plain(config), to_plain(given)
+    check_known("the top level", theirs, ours)
+    for name in set(names).intersection(theirs):
+        ours[name] = ours[name] | theirs[name] if isinstance(theirs[name], dict) else theirs[name]
+    return from_plain(ours)
+
+
+def _from_file(path: Path, convert: Callable[[dict[str, Any]], Config]) -> Config:
+    try:
+        return convert(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from error
+    except (ConfigError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ConfigError(f"{path}: {error}") from error
 
 
 def from_plain(settings: dict[str, Any]) -> Config:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from nearline import Config, load_config
-from nearline.config import from_plain, to_plain
+from nearline.config import from_plain, to_plain, with_tables
 from stream.duration import DAY, MINUTE, SECOND
 from stream.errors import ConfigError
 from stream.events import Task
@@ -150,3 +150,15 @@ def test_an_unknown_name_suggests_the_nearest(load, text, nearest):
 def test_a_bad_value_is_named_with_its_file(load, text, named):
     with pytest.raises(ConfigError, match=rf"config\.toml: .*{named}"):
         load(text)
+
+
+def test_a_file_of_some_tables_changes_only_the_settings_that_it_names(tmp_path):
+    stored = from_plain({"tasks": {"like": {"window": "1m"}}, "bandits": {"half_life": "1d"}})
+    path = tmp_path / "serve.toml"
+    path.write_text('seed = 5\nserving.blend.like = 2\nbandits.policy = "ucb"')
+    changed = with_tables(stored, path, ("serving", "bandits"))
+    assert (changed.seed, changed.serving.blend, changed.bandits.policy) == (0, {"like": 2}, "ucb")
+    assert changed.bandits.half_life == stored.bandits.half_life
+    path.write_text('bandit.policy = "ucb"')
+    with pytest.raises(ConfigError, match=r"serve\.toml.*did you mean 'bandits'"):
+        with_tables(stored, path, ("bandits",))
