@@ -28,6 +28,7 @@ from stream.duration import NEVER
 from stream.logs.reader import LogReader
 from stream.logs.sources import find_sources
 from stream.routing import route
+from trainers.settings import TrainerSettings
 
 SHOPS = {
     "small": nearline.Shop(users=4_000, items=2_000, days=14, seed=101),
@@ -80,9 +81,11 @@ def _feeds(folder: Path, timer: Timer) -> Iterator[list[Feed]]:
             yield feeds
 
 
-def prepare(folder: Path, shop: nearline.Shop) -> None:
+def prepare(folder: Path, shop: nearline.Shop, trainer: str) -> None:
     for format in ("parquet", "csv", "jsonl"):
         nearline.simulate(folder / format, shop, format)
+    with (folder / "parquet" / "config.toml").open("a") as config:
+        config.write(f"\n[trainer]\n{trainer}\n")
     with pa.ipc.new_stream(str(folder / "sorted.arrow"), _config(folder).layout.schema) as writer:
         for events in _read(folder, "parquet"):
             writer.write_batch(events)
@@ -158,7 +161,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shops", nargs="+", choices=SHOPS, default=list(SHOPS))
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--batch-size", type=int, default=TrainerSettings.batch_size)
     options = parser.parse_args()
+    settings = f'device = "{options.device}"\nbatch_size = {options.batch_size}'
     spawn = multiprocessing.get_context("spawn")
     print(f"{'shop':6} {'part':18} {'events':>11} {'events/s':>10} {'peak MB':>8}  each run")
     for name in options.shops:
@@ -167,8 +173,8 @@ def main() -> None:
             ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool,
         ):
             warm_up, folder = Path(scratch) / "warm-up", Path(scratch) / name
-            pool.submit(prepare, warm_up, WARM_UP).result()
-            pool.submit(prepare, folder, SHOPS[name]).result()
+            pool.submit(prepare, warm_up, WARM_UP, settings).result()
+            pool.submit(prepare, folder, SHOPS[name], settings).result()
             for part in options.parts:
                 timers, peak = pool.submit(measure, PARTS[part], warm_up, folder).result()
                 rates = [timer.events / timer.seconds for timer in timers]

@@ -1,18 +1,30 @@
 """Made-up inputs for a learner with the shop's tasks and fields, and ways to look at its state."""
 
 import numpy as np
+import pytest
 import torch
 
 from features.inputs import InputBuilder
+from features.settings import Features, FeatureSettings
+from stream.duration import DAY, MINUTE, Duration
+from stream.events import EventLayout, Task
 from stream.state import read_state, write_state
-from tests.nearline.replays import config
 from trainers.learner import Learner, Step
 from trainers.settings import ModelSettings
 
-FEATURES = config().feature_settings
+# Not read from a config, so that these tests run on a bare GPU host.
+_FIELDS = Features(("segment",), ("category",), ("page",), ("price",))
+_TASKS = {
+    "click": Task(Duration(10 * MINUTE)),
+    **dict.fromkeys(("stay", "cart"), Task(Duration(10 * MINUTE), "click")),
+    "purchase": Task(Duration(3 * DAY), "click"),
+}
+FEATURES = FeatureSettings(EventLayout(_TASKS, _FIELDS), features=_FIELDS)
 CLICK, STAY, CART, PURCHASE = range(4)
 USER, ITEM, SEGMENT, CATEGORY, PAGE = range(5)
 TASKS = 4
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def new_learner(seed=0, device="cpu", **settings):

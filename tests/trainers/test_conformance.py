@@ -11,6 +11,7 @@ from tests.trainers.steps import (
     changed,
     frozen,
     learn_samples,
+    needs_cuda,
     new_learner,
     random_inputs,
     resume,
@@ -34,7 +35,6 @@ MODELS = [
 pytestmark = pytest.mark.parametrize(
     "model", MODELS, ids=lambda model: "-".join(map(str, *model.items())) if model else "default"
 )
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def unseen_inputs(size=64):
@@ -105,7 +105,7 @@ def test_cuda_agrees_with_the_cpu(model):
     settings = model | {"embedding_memory_mb": 0.02}
     cpu, cuda = (train(new_learner(device=each, **settings), 10) for each in ("cpu", "cuda"))
     assert (cuda.learned, len(cuda.table)) == (cpu.learned, len(cpu.table))
-    np.testing.assert_allclose(cuda.score(unseen_inputs()), cpu.score(unseen_inputs()), atol=0.01)
+    np.testing.assert_allclose(cuda.score(unseen_inputs()), cpu.score(unseen_inputs()), atol=1e-4)
 
 
 @needs_cuda
@@ -116,4 +116,4 @@ def test_a_checkpoint_moves_between_devices(model, tmp_path, source, target):
     assert not changed(frozen(first.state_dict()), frozen(moved.state_dict()))
     np.testing.assert_allclose(moved.score(inputs), first.score(inputs), atol=1e-5)
     scores = [train(each, 3, seed=1).score(inputs) for each in (first, moved)]
-    np.testing.assert_allclose(*scores, atol=0.01)
+    np.testing.assert_allclose(*scores, atol=1e-4)

@@ -157,9 +157,9 @@ def replay_with_numbers(folder, fields, click):
 )
 def test_a_numeric_fields_signal_is_learned_whatever_its_scale(tmp_path, level, scale):
     random = np.random.default_rng(0)
-    x = random.random(4500)
-    click = random.random(4500) < np.where(x > 0.5, 0.7, 0.1)
-    p, high = replay_with_numbers(tmp_path, {"x": level + scale * x}, click), x[-1500:] > 0.5
+    x = random.random(7500)
+    click = random.random(7500) < np.where(x > 0.5, 0.7, 0.1)
+    p, high = replay_with_numbers(tmp_path, {"x": level + scale * x}, click), x[-2500:] > 0.5
     assert p[high].mean() - p[~high].mean() > 0.4
 
 
