@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint bench bench-live install kafka kafka-stop
+.PHONY: demo test lint bench bench-live gpu install peers kafka kafka-stop
 
 demo: $(INSTALLED)
 	$(BIN)/nearline demo
@@ -19,9 +19,14 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.parts
 
-bench-live: $(INSTALLED)
-	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[bench]'
+bench-live: peers
 	$(BIN)/python -m benchmarks.live
+
+gpu: peers
+	benchmarks/gpu.sh $(BIN)/python
+
+peers: $(INSTALLED)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[bench]'
 
 kafka: $(INSTALLED)
 	@$(BIN)/python -m stream.kafka.local start

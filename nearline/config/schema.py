@@ -58,6 +58,7 @@ class Config:
             check_known(f"lifecycle.{role}", [getattr(self.lifecycle, role)], self.tasks)
         check_known("bandits.reward", [self.bandits.reward], self.tasks)
         check_known("bandits.category", [self.bandits.category], self.features.item)
+        self.outages.check(self.layout)
         self.serving.check(self.layout)
         self.input.check(self.layout)
         self.kafka.check(self.layout, self.input.exposure)
