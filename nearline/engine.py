@@ -17,7 +17,7 @@ from trainers.checkpoints import Manifest
 
 
 class Engine(Training):
-    saved = ("latest", "ends", "_clock", "jobs", "trainer")
+    saved = ("latest", "ends", "_clock", "jobs", "trainer", "releaser")
 
     def __init__(self, run: Path, config: Config, manifest: Manifest) -> None:
         self._lateness = config.feature_settings.lateness
@@ -38,17 +38,18 @@ class Engine(Training):
         np.maximum.at(self.ends, column(events, "kind")[moves] - IMPRESSION, times.clip(max=wall))
         self._advance(self._clock.read(times, wall))
         self._manifest.closed = False
+        self.obey_rollback()
 
     def close_windows(self) -> None:
         for shard, job in enumerate(self.jobs):
-            self.trainer.push(shard, job.close(self.latest + self._lateness))
-        self.trainer.advance(score_all=True, learn_all=True)
+            self.push(shard, job.close(self.latest + self._lateness))
+        self.advance(score_all=True, learn_all=True)
         self._manifest.closed = True
 
     def _advance(self, clock: int) -> None:
         for shard, job in enumerate(self.jobs):
-            self.trainer.push(shard, job.advance(clock))
-        self.trainer.advance()
+            self.push(shard, job.advance(clock))
+        self.advance()
 
     def _look_ahead(self) -> None:
         self._advance(self.latest + self._lateness)

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from stream.errors import RunError
 
-_MARK = "run.txt"
+MARK = "run.txt"
 OUR_FOLDERS = ("checkpoints", "lake", "live", "releases", "scratch")
 # A run has this file from when it first learns from Kafka.
 PLAN = "live/plan.json"
@@ -20,13 +20,13 @@ def make_folder(run: Path) -> None:
     if run.exists() and not run.is_dir():
         raise RunError(f"{run} is a file, and a run is a folder")
     foreign = [name for name in OUR_FOLDERS if (run / name).exists()]
-    if not (run / _MARK).exists():
+    if not (run / MARK).exists():
         if foreign:
             raise RunError(
                 f"{run} is not a run, but has a {foreign[0]!r} that a run would write over"
             )
         run.mkdir(parents=True, exist_ok=True)
-        (run / _MARK).write_text("This folder is a nearline run. Query it with `nearline sql`.\n")
+        (run / MARK).write_text("This folder is a nearline run. Query it with `nearline sql`.\n")
 
 
 @contextmanager

@@ -119,7 +119,7 @@ class _Replayer:
         ) as reader:
             reader.check(need_impressions=not manifest.number)
             engine = self._engine()
-            with stop_requests() as stop, engine.trainer.threads():
+            with stop_requests() as stop, engine.running():
                 for records in reader.rejected():
                     engine.reject(records)
                 self._mark(sources, UNDATED)
@@ -133,7 +133,7 @@ class _Replayer:
 
     def close(self) -> None:
         engine = self._engine()
-        with engine.trainer.threads():
+        with engine.running():
             engine.close_windows()
             engine.checkpoint(last=True)
 

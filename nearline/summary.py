@@ -10,7 +10,7 @@ from features.stages import STAGES
 from nearline.config import from_plain
 from nearline.run import Run, select
 from stream.duration import NEVER, to_datetime
-from trainers.bandits import chance_of_being_best
+from trainers.exploration.thompson import chance_of_being_best
 
 Rows = list[dict[str, Any]]
 
@@ -44,7 +44,8 @@ def summarise(run: Run) -> Summary:
 
         def best(machine: str) -> Rows:
             arms = select(connection, f"FROM posteriors WHERE {machine} ORDER BY arm")
-            arms = arms.append_column("best", pa.array(chance_of_being_best(arms, config.seed)))
+            chances = chance_of_being_best(arms["alpha"].to_numpy(), arms["beta"].to_numpy())
+            arms = arms.append_column("best", pa.array(chances))
             return arms.sort_by([("best", "descending")]).slice(0, _BEST_ARMS).to_pylist()
 
         # Labels may run on for weeks after the last impression, when everyone looks dormant.

@@ -1,17 +1,26 @@
 """The trainer with its lake and its checkpoints, whatever feeds it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from features.feed import Feed
 from features.job import OUTCOMES
 from nearline.config import Config, to_plain
+from nearline.following import load_release
+from stream.errors import RunError
 from stream.state import Stateful, read_state, write_state
 from trainers import upkeep
 from trainers.checkpoints import Checkpoints, Manifest
 from trainers.lake import Lake
+from trainers.releases.release import Release
+from trainers.releases.releaser import Releaser
+from trainers.releases.store import Store
+from trainers.releases.writer import Writer
 from trainers.trainer import Trainer
 
 
@@ -30,6 +39,17 @@ class Training(Stateful, ABC):
             self._lake,
             shards=config.shards,
             seed=config.seed,
+            outages=config.outages,
+            run=run,
+        )
+        self._store, features = Store(run), config.feature_settings
+        self.releaser = Releaser(
+            config.releases,
+            features,
+            self.trainer,
+            Release(features, config.models, config.bandit_settings, config.seed),
+            Writer(self._store, config.releases, to_plain(config)),
+            self._lake,
         )
         if manifest.number:
             with self._checkpoints.reading(manifest.number) as folder:
@@ -46,6 +66,36 @@ class Training(Stateful, ABC):
     @abstractmethod
     def _tallies(self) -> list:
         """Each shard's `FeatureJob.tally`."""
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """All work happens within this, so that no release is written once the lock is let go."""
+        with self.trainer.threads(), self.releaser.writer:
+            self.obey_rollback()
+            yield
+
+    def push(self, shard: int, feed: Feed) -> None:
+        self.releaser.expect(feed)
+        self.trainer.push(shard, feed)
+
+    def advance(self, score_all: bool = False, learn_all: bool = False) -> None:
+        """As `Trainer.advance`, with a stop for each candidate on the way."""
+        while (due := self.releaser.next_due()) is not None:
+            self.trainer.advance(through=due)
+            self.releaser.offer(due)
+        self.trainer.advance(score_all, learn_all)
+
+    def obey_rollback(self) -> bool:
+        """Whether an operator has asked for one since the last. The state notes that it is done."""
+        request = self._store.pointed("rollback")
+        if request is None or request[1] == self.releaser.obeyed:
+            return False
+        name, self.releaser.obeyed = request
+        try:
+            self.releaser.roll_back(load_release(self._run, name), name)
+        except RunError as error:
+            self.releaser.alert("rollback_failed", str(error))
+        return True
 
     def reject(self, records: pa.RecordBatch) -> None:
         self._lake.write("rejected", records)
@@ -67,6 +117,7 @@ class Training(Stateful, ABC):
         self._lake.begin(self._run / "lake", f"{manifest.number:08d}-tail")
         if last:
             self._look_ahead()
+            self.releaser.offer(self.trainer.clock, last=True)
         self._lake.write("posteriors", self.trainer.posteriors.table(self.trainer.clock))
         upkeep.retire(manifest, list(manifest.tail.values()))
         manifest.tail = self._seal()

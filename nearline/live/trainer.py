@@ -25,8 +25,8 @@ from trainers.lake import RAW
 
 # A shard is not read while this many of its rows wait for the others.
 _MOST_WAITING = 100_000
-# A trainer that has caught up learns what it has this often, in seconds, and saves this soon.
-_FRESH, _PROMPT = 0.5, 3 * SECOND
+# A trainer that has caught up learns and releases this often, in seconds, and saves this soon.
+_FRESH, _PROMPT = 0.3, 3 * SECOND
 _REPORT_EVERY = 30
 
 log = logging.getLogger("nearline")
@@ -37,12 +37,12 @@ def trainer(run: Path, plan: Plan, cluster: Cluster, drain: Drain | None) -> Non
     with own(run, patience=3):
         manifest = Checkpoints(run).latest() or Manifest(plan.settings)
         training = LiveTraining(run, plan, manifest)
-        with training.trainer.threads():
+        with training.running():
             training.follow(cluster, drain)
 
 
 class LiveTraining(Training):
-    saved = ("trainer", "_inboxes", "_offsets")
+    saved = ("trainer", "releaser", "_inboxes", "_offsets")
 
     def __init__(self, run: Path, plan: Plan, manifest: Manifest) -> None:
         self._plan, config = plan, plan.config
@@ -57,11 +57,13 @@ class LiveTraining(Training):
             for inbox, job in zip(self._inboxes, state["jobs"], strict=True):
                 inbox.status = Status(job["clock"], job["tally"].tolist(), 0)
             self.trainer.load_state_dict(state["trainer"])
+            self.releaser.load_state_dict(state["releaser"])
         else:
             super().load_state_dict(state)
 
     def follow(self, cluster: Cluster, drain: Drain | None) -> None:
         plan, every, cadence = self._plan, self._config.checkpoints.every, Cadence()
+        self.releaser.prompt = drain is None
         if not self._manifest.number:
             self.checkpoint()
         unsaved_rows = unsaved = False
@@ -70,13 +72,13 @@ class LiveTraining(Training):
             while not (cluster.stop.is_set() or self._is_drained(drain)):
                 # 1. Take in what has not been seen before, and work up to the lowest clock.
                 full = [p for p in reader.offsets if self.trainer.backlog(p[1]) > _MOST_WAITING]
-                for (_, shard), stretch in reader.read(0.2, full).items():
+                for (_, shard), stretch in reader.read(_FRESH / 3, full).items():
                     for value in stretch.values:
                         unsaved_rows |= self._take(shard, Delivery.of(*unpack(value)))
                     self._offsets[shard], unsaved = stretch.end, True
-                self.trainer.advance()
+                self.advance()
 
-                # 2. With nothing more to read, do not wait for a full step.
+                # 2. With nothing more to read, do not wait for a full step. Release what is new.
                 caught_up = False
                 if time.monotonic() > looked + _FRESH:
                     ends = cluster.offsets(
@@ -84,8 +86,12 @@ class LiveTraining(Training):
                     )
                     caught_up = all(reader.offsets[at] >= end - 2 for at, end in ends.items())
                     if caught_up and not drain:
-                        self.trainer.advance(score_all=True, learn_all=True)
+                        self.advance(score_all=True, learn_all=True)
+                    if not drain:
+                        self.releaser.offer_news()
                     looked = time.monotonic()
+                if self.obey_rollback():
+                    self.checkpoint()
 
                 # 3. Save the state, the offsets and the lake together.
                 prompt = caught_up and unsaved_rows and not drain
@@ -101,7 +107,7 @@ class LiveTraining(Training):
                         reported = time.monotonic()
         drained = self._is_drained(drain)
         if drained and self._is_closed():
-            self.trainer.advance(score_all=True, learn_all=True)
+            self.advance(score_all=True, learn_all=True)
         if drained or unsaved:
             self.checkpoint(last=drained)
         if drained:
@@ -112,7 +118,7 @@ class LiveTraining(Training):
         if not (fresh := self._inboxes[shard].take(delivery)):
             return False
         feed, records = fresh
-        self.trainer.push(shard, feed)
+        self.push(shard, feed)
         if len(records):
             self._lake.write(RAW, records.filter(records["partition"].is_valid()))
             if records["reason"].null_count < len(records):
@@ -146,8 +152,8 @@ class LiveTraining(Training):
         clock = max(each.outlook_status.clock for each in self._inboxes if each.outlook_status)
         feeds, unfinished = zip(*(inbox.look_ahead(clock) for inbox in self._inboxes), strict=True)
         for shard, feed in enumerate(feeds):
-            self.trainer.push(shard, feed)
-        self.trainer.advance(score_all=True)
+            self.push(shard, feed)
+        self.advance(score_all=True)
         self.trainer.summarise(list(unfinished), complete=False)
 
     def _tallies(self) -> list:

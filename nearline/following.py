@@ -1,0 +1,121 @@
+"""Reading a run's releases, and keeping up with them."""
+
+import logging
+import time
+from collections.abc import Callable
+from math import inf
+from pathlib import Path
+
+from nearline.config import from_plain
+from stream.errors import RunError
+from stream.state import State
+from trainers.releases.release import Release
+from trainers.releases.store import Entry, Refused, Store, name_of, number
+
+# Seconds until the same pointer is followed again: a refused release may have been half copied.
+_RETRY = 5
+
+log = logging.getLogger("nearline")
+
+
+class NamedRelease(Release):
+    """A release that was read from a run, with its `name`, event `clock` and `config`."""
+
+    def __init__(self, entry: Entry, full: State, device: str) -> None:
+        self.config = config = from_plain(full["config"])
+        super().__init__(
+            config.feature_settings, config.models, config.bandit_settings, config.seed, device
+        )
+        self.load_state_dict(full)
+        self.name, self.clock = entry.name, entry.clock
+
+    def follow(self, entry: Entry, delta: State) -> None:
+        self.apply_changes(delta)
+        self.name, self.clock = entry.name, entry.clock
+
+
+def load_release(run: str | Path, name: str | None = None, device: str = "cpu") -> NamedRelease:
+    """The release of that name, or by default the one that a server would start with."""
+    if name is not None:
+        store = Store(Path(run))
+        return _assemble(store, store.chain(name_of(name)), device)
+    follower = Follower(run, device)
+    if update := follower.poll():
+        return update()
+    raise RunError(follower.problem or f"{run} is not a run, or has no release yet")
+
+
+def _assemble(store: Store, chain: list[Entry], device: str) -> NamedRelease:
+    release = NamedRelease(chain[0], store.read(chain[0], "full"), device)
+    for entry in chain[1:]:
+        release.follow(entry, store.read(entry, "delta"))
+    return release
+
+
+class Follower:
+    """Follows the pinned release, or else the current one, and refuses any that is damaged."""
+
+    def __init__(self, run: str | Path, device: str = "cpu") -> None:
+        self.problem: str | None = None  # why the release that should be served is not
+        self.pinned = False
+        self._store, self._device = Store(Path(run)), device
+        self._have: Entry | None = None
+        self._release: NamedRelease | None = None
+        self._wanted: str | None = None
+        self._retry = 0.0
+        self._refused: set[str] = set()
+
+    def poll(self) -> Callable[[], NamedRelease] | None:
+        """Read and verify what is new, without touching the release in use.
+
+        Call each result once, in order, while nothing else uses the release. It is quick, and
+        gives the release to use from then on: the same one after a delta, or a new one.
+        """
+        pinned = self._store.pointer("pinned")
+        wanted = pinned or self._store.pointer("current")
+        self.pinned = pinned is not None
+        if wanted == self._wanted and time.monotonic() < self._retry:
+            return None
+        self._wanted, self._retry = wanted, time.monotonic() + _RETRY
+        name, update, problem = wanted or self._before(None), None, None
+        while name:
+            try:
+                update = self._read(name)
+                break
+            except Refused as error:
+                problem = problem or str(error)
+                self._refused.add(error.name)
+                name = self._before(error.name)
+        if problem and problem != self.problem:
+            log.warning("refused a release: %s", problem)
+        self.problem = problem
+        return update
+
+    @property
+    def refused(self) -> int:
+        """How many releases it has refused."""
+        return len(self._refused)
+
+    def _before(self, name: str | None) -> str | None:
+        """The newest release before that one, unless it is no newer than the one in use."""
+        low, high = number(self._have.name) if self._have else 0, number(name) if name else inf
+        between = (each for each in reversed(self._store.names()) if low < number(each) < high)
+        return next(filter(self._store.has_files, between), None)
+
+    def _read(self, name: str) -> Callable[[], NamedRelease] | None:
+        store, release = self._store, self._release
+        if self._have and store.entry(name).checksum == self._have.checksum:
+            return None
+        chain = store.chain(name, self._have)
+        if release and chain[0].follows(self._have):
+            deltas = [(entry, store.read(entry, "delta")) for entry in chain]
+        else:
+            release, deltas = _assemble(store, chain, self._device), []
+        self._have, self._release = chain[-1], release
+
+        def update() -> NamedRelease:
+            for entry, delta in deltas:
+                release.follow(entry, delta)
+            return release
+
+        return update
