@@ -23,8 +23,11 @@ ITEM = 7
 IDENTITY = 8  # what a label shares with its repeats
 REACHES = 9  # whether a label's value reaches its task's `min_value`
 SHOWN = 10  # the `AT` of the impression whose label this event set, else NEVER
-FIELDS = 11  # from here on: the key of each categorical field, then each number's `number_code`
+CORRECTS = 11  # on a label: `OPEN` until it is resolved, then the impression it corrects, or 0
+FIELDS = 12  # from here on: the key of each categorical field, then each number's `number_code`
 _SORT_KEYS = 6
+
+OPEN = -1
 
 _NAN_BITS = np.float64(np.nan).view(np.int64)
 
@@ -36,6 +39,11 @@ def number_code(numbers: pa.Array) -> np.ndarray:
 
 def number_of(codes: np.ndarray) -> np.ndarray:
     return (codes ^ _NAN_BITS).view(np.float64)
+
+
+def stamped(events: pa.RecordBatch, clock: int) -> pa.RecordBatch:
+    """With `at`. A late event is taken at the clock."""
+    return events.append_column("at", pa.array(np.maximum(column(events, "ts"), clock + 1)))
 
 
 def encode(events: pa.RecordBatch, layout: EventLayout) -> tuple[np.ndarray, np.ndarray]:
@@ -86,6 +94,7 @@ def _encode(columns: np.ndarray, value: np.ndarray, min_value: np.ndarray) -> np
         rows[i, AT], rows[i, TS], rows[i, KIND], rows[i, PAIR] = at, ts, kind, pair
         rows[i, CONTENT], rows[i, LINK], rows[i, USER], rows[i, ITEM] = content, link, user, item
         rows[i, IDENTITY], rows[i, REACHES], rows[i, SHOWN] = NO_KEY, 0, NEVER
+        rows[i, CORRECTS] = OPEN if kind >= 0 else 0
         if kind >= 0:
             what = mix(mix(mix(kind, ts), columns[first_detail, i]), event_id)
             rows[i, IDENTITY] = mix(mix(pair, link), what)

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
+
+from features.attributes import Attributes
+from features.encoding import AT, FIELDS, ITEM, TS, USER, number_of
+from stream.events import field_column
 
 # The columns of an exposure that only describe it, passed on from the impression to the lake.
 DESCRIPTION = (
@@ -24,9 +29,10 @@ class Feed:
 
     exposures: `at`, `ts`, `number`, the `DESCRIPTION` and each field's column, and the features:
         `keys` (user, item, then each categorical field), `numeric`, `counts` and `idle` (see
-        `job.counter_names`), `activity`, `window`, and `history` (item keys, latest first,
+        `counter_names`), `activity`, `window`, and `history` (item keys, latest first,
         padded with 0) with `history_age` in seconds.
-    samples: `known`, `at`, `number`, `labels`; one per exposure, in the same order.
+    samples: `known`, `at`, `number`, `labels`; one per exposure, in the same order. On Kafka
+        a sample comes once its labels are all in, which is up to `lateness` before its `known`.
     corrections: `known`, `number`, `labels`.
     summaries: `known`, `period`, `user_id`, `first_seen`, `last_seen`, `window`.
     """
@@ -36,3 +42,22 @@ class Feed:
     samples: pa.RecordBatch
     corrections: pa.RecordBatch
     summaries: pa.RecordBatch
+
+
+def describe(
+    shown: np.ndarray, own: pa.RecordBatch, attributes: Attributes
+) -> dict[str, np.ndarray | pa.Array]:
+    """The exposures' columns that come from the impressions: filled, and as they came."""
+    names = [field_column(name) for name in attributes.fields.categorical]
+    numeric = FIELDS + len(names)
+    return {
+        "at": shown[:, AT].copy(),
+        "ts": shown[:, TS].copy(),
+        **{name: own[name] for name in DESCRIPTION},
+        **{
+            name: attributes.text(index, shown[:, FIELDS + index], own[name])
+            for index, name in enumerate(names)
+        },
+        "keys": shown.take([USER, ITEM, *range(FIELDS, numeric)], axis=1),
+        "numeric": number_of(shown[:, numeric:]),
+    }

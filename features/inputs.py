@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from features.job import counter_names
+from features.behaviour import counter_names
 from features.keyed import Column
 from features.settings import FeatureSettings
 from features.stages import STAGES, pseudo_labels

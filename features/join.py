@@ -3,7 +3,19 @@
 import numpy as np
 import pyarrow as pa
 
-from features.encoding import AT, FIELDS, IDENTITY, KIND, LINK, PAIR, REACHES, SHOWN, TS, USER
+from features.encoding import (
+    AT,
+    CORRECTS,
+    FIELDS,
+    IDENTITY,
+    KIND,
+    LINK,
+    PAIR,
+    REACHES,
+    SHOWN,
+    TS,
+    USER,
+)
 from features.keyed import NO_ROW, KeyedRows
 from features.settings import FeatureSettings
 from stream.columns import to_batch
@@ -19,17 +31,19 @@ _TS = 1
 _PAIR = 2
 _LABELS = 3  # a bit for each task that is set, and above `_SAMPLED`, those set within the wait
 _SAMPLED = 32
+_NAMESAKE = 4  # the number of the last impression before it with the same identity
 # An event with no id finds its impression along a chain of its user and item, latest first. One
 # chain has all impressions, and for each parent task, one has those with its label. From here, a
 # column for each chain has the next impression's number. Item and context fields come last.
-_CHAINS = 4
+_CHAINS = 5
 
 
 class LabelJoin(Stateful):
     """Holds impressions for the longest window and sets their labels.
 
-    A label is resolved `lateness` after its time, when every impression that it may belong to has
-    come. So a sample is complete at `at + wait + lateness`.
+    A label is resolved when the clock passes its time, unless it names an impression that is not
+    held. Then it stays open until that comes, for up to `lateness`. So an open label sets nothing
+    that is here, and a sample is complete when the clock passes `at + wait`.
     """
 
     saved = ("_first", "_next", "_unsampled", "_unchained", "_identities", "_heads", "_labels_seen")
@@ -74,8 +88,10 @@ class LabelJoin(Stateful):
             _first_seen(rows, chosen, slots, table["seen"], self._settings.hold, fresh)
         return fresh
 
-    def join(self, impressions: np.ndarray, due: np.ndarray) -> pa.RecordBatch:
-        """Take `impressions`, resolve the labels among `due`, and return the corrections.
+    def join(
+        self, impressions: np.ndarray, events: np.ndarray, labels: np.ndarray, clock: int
+    ) -> None:
+        """Take `impressions`, and resolve what can be of `labels`, the open rows of `events`.
 
         A label that is set gets its impression's time and fields, in place.
         """
@@ -83,9 +99,8 @@ class LabelJoin(Stateful):
         self._reserve(len(impressions))
         _hold(impressions, self._fields, self._held, start)
         self._next += len(impressions)
-        labels = np.flatnonzero(due[:, KIND] > IMPRESSION)
-        searches = (due[labels, LINK] == NO_KEY) & (due[labels, USER] != NO_KEY)
-        _, _, searched, own = self._tasks[due[labels, KIND]].T
+        searches = (events[labels, LINK] == NO_KEY) & (events[labels, USER] != NO_KEY)
+        _, _, searched, own = self._tasks[events[labels, KIND]].T
         # Where clicks carry ids, the chain of all impressions is never searched, nor ever built.
         unchained = max(self._unchained, self._first)
         self._unchained = self._next if (searches & (searched == _CHAINS)).any() else unchained
@@ -93,41 +108,43 @@ class LabelJoin(Stateful):
             self._heads.rows(pair_keys(pairs, chain))
             for pairs, chain in (
                 (self._held[self._ring(unchained, self._unchained), _PAIR], _CHAINS),
-                (due[labels, PAIR], searched * searches),
-                (due[labels, PAIR], own),
+                (events[labels, PAIR], searched * searches),
+                (events[labels, PAIR], own),
             )
         ]
-        links = self._identities.find(np.concatenate([impressions[:, LINK], due[labels, LINK]]))
-        corrected = np.zeros(len(labels), np.int64)
+        links = self._identities.find(np.concatenate([impressions[:, LINK], events[labels, LINK]]))
         _join(
-            due,
+            events,
             labels,
             self._held,
             (self._first, start, unchained, self._unsampled),
             (links, self._identities["number"]),
             (heads[0], heads[1], heads[2], self._heads["number"], self._heads["seen"]),
             (self._tasks, self._fields, settings.wait, settings.hold, settings.lateness),
-            corrected,
+            clock,
         )
-        late = labels[corrected > 0]
+
+    def corrections(self, due: np.ndarray) -> pa.RecordBatch:
+        late = due[due[:, CORRECTS] > 0]
         return to_batch(
             {
-                "known": due[late, AT] + settings.lateness,
-                "number": corrected[corrected > 0],
-                "labels": 1 << due[late, KIND],
+                "known": late[:, AT] + self._settings.lateness,
+                "number": late[:, CORRECTS].copy(),
+                "labels": 1 << late[:, KIND],
             }
         )
 
-    def samples(self, clock: int, close: bool = False) -> pa.RecordBatch:
-        """The impressions whose wait has ended by `clock`, or with `close`, all that wait."""
+    def samples(self, clock: int, early: bool = False, close: bool = False) -> pa.RecordBatch:
+        """The samples known by `clock`, those complete by then if `early`, or all on `close`."""
         start, delay = self._unsampled, self._settings.wait + self._settings.lateness
-        end = self._next if close else _first_after(self._held, start, self._next, clock - delay)
+        last = clock - (self._settings.wait if early else delay)
+        end = self._next if close else _first_after(self._held, start, self._next, last)
         self._unsampled, rows = end, self._ring(start, end)
         at = self._held[rows, _AT]
         return to_batch(
             {
                 "at": at,
-                "known": np.minimum(at + delay, clock),
+                "known": np.minimum(at + delay, clock) if close else at + delay,
                 "number": np.arange(start, end),
                 "labels": self._held[rows, _LABELS] >> _SAMPLED,
             }
@@ -193,16 +210,15 @@ def _hold(impressions: np.ndarray, fields: np.ndarray, held: np.ndarray, start: 
 
 @in_place_kernel
 def _join(
-    due: np.ndarray,
+    events: np.ndarray,
     labels: np.ndarray,
     held: np.ndarray,
     numbers: tuple[int, int, int, int],
     identities: tuple[np.ndarray, np.ndarray],
     chains: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     rules: tuple[np.ndarray, np.ndarray, int, int, int],
-    corrected: np.ndarray,
+    clock: int,
 ) -> None:
-    """Gives each label that comes after its sample its impression's number in `corrected`."""
     first, start, unchained, unsampled = numbers
     links, number_of = identities
     to_chain, searched, own, heads, seen = chains
@@ -210,9 +226,10 @@ def _join(
     mask, taken = len(held) - 1, len(links) - len(labels)
     named = chained = 0
     for j in range(len(labels) + 1):
-        # 1. Let the label find the impressions that have come by the time it is resolved.
-        now = due[labels[j], AT] + lateness if j < len(labels) else np.iinfo(np.int64).max
-        while named < taken and held[(start + named) & mask, _AT] <= now:
+        # 1. Let the label find the impressions up to its time, and by name, a lateness beyond.
+        now = events[labels[j], AT] if j < len(labels) else np.iinfo(np.int64).max - lateness
+        while named < taken and held[(start + named) & mask, _AT] <= now + lateness:
+            held[(start + named) & mask, _NAMESAKE] = number_of[links[named]]
             number_of[links[named]] = start + named
             named += 1
         while chained < len(to_chain) and held[(unchained + chained) & mask, _AT] <= now:
@@ -223,30 +240,35 @@ def _join(
             break
 
         # 2. Find its impression.
-        event, task = labels[j], due[labels[j], KIND]
-        window, needs, ts = tasks[task, 0], tasks[task, 1], due[event, TS]
+        event, task = labels[j], events[labels[j], KIND]
+        window, needs, ts = tasks[task, 0], tasks[task, 1], events[event, TS]
         number = number_of[links[taken + j]] if links[taken + j] != NO_ROW else 0
+        number = _first_since(held, first, number, now - hold)
+        if not number and events[event, LINK] != NO_KEY and now + lateness > clock:
+            continue
         if searched[j] != NO_ROW:
             _, number = _walk(held, first, tasks[task, 2], heads[searched[j]], ts, start + taken)
+            number = _taken_by(held, first, tasks[task, 2], number, now)
         row = number & mask
+        events[event, CORRECTS] = 0
         if (
             number < first
-            or not due[event, REACHES]
+            or not events[event, REACHES]
             or not -lateness <= ts - held[row, _TS] <= window
-            or due[event, AT] - held[row, _AT] > hold
+            or events[event, AT] - held[row, _AT] > hold
             or held[row, _LABELS] & (needs | 1 << task) != needs
         ):
             continue
 
         # 3. Set the label, in the sample or as a correction.
-        in_time = number >= unsampled and due[event, AT] <= held[row, _AT] + wait
+        in_time = number >= unsampled and events[event, AT] <= held[row, _AT] + wait
         held[row, _LABELS] |= (1 + (in_time << _SAMPLED)) << task
-        corrected[j] = 0 if in_time else number
+        events[event, CORRECTS] = 0 if in_time else number
         if own[j] != NO_ROW:
             _link(held, first, tasks[task, 3], heads, seen, own[j], number)
-        due[event, SHOWN] = held[row, _AT]
+        events[event, SHOWN] = held[row, _AT]
         for k, field in enumerate(fields):
-            due[event, field] = held[row, k - len(fields)]
+            events[event, field] = held[row, k - len(fields)]
 
 
 @inline
@@ -258,6 +280,23 @@ def _walk(
     while number >= first and (held[number & mask, _TS], number) > (ts, limit):
         later, number = number, held[number & mask, chain]
     return later, number
+
+
+@in_place_kernel
+def _first_since(held: np.ndarray, first: int, number: int, time: int) -> int:
+    """Of the impression and its namesakes, the first that was taken at `time` or later, or 0."""
+    found = 0
+    while number >= first and held[number & (len(held) - 1), _AT] >= time:
+        found, number = number, held[number & (len(held) - 1), _NAMESAKE]
+    return found
+
+
+@in_place_kernel
+def _taken_by(held: np.ndarray, first: int, chain: int, number: int, time: int) -> int:
+    """From `number`, the first impression that was not taken later, however early its own time."""
+    while number >= first and held[number & (len(held) - 1), _AT] > time:
+        number = held[number & (len(held) - 1), chain]
+    return number
 
 
 @inline

@@ -1,10 +1,12 @@
 """What is known of each user: activity, recent history and counts over the lifecycle window."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
 from features.encoding import AT, ITEM, KIND, SHOWN, USER
-from features.keyed import NO_ROW, NamedRows
+from features.keyed import NO_ROW, KeyedRows, NamedRows
 from features.settings import FeatureSettings
 from stream.columns import to_batch
 from stream.duration import DAY, NEVER, SECOND
@@ -35,13 +37,13 @@ class UserState(Stateful):
     impression's bucket, so that a rate is the mean of the labels of the window's impressions.
     """
 
-    saved = ("_table",)
+    saved = ("table",)
 
-    def __init__(self, settings: FeatureSettings) -> None:
+    def __init__(self, settings: FeatureSettings, table: Callable[..., KeyedRows]) -> None:
         self._settings = settings
         self._period = int(settings.lifecycle.period)
         width = LABELS + len(settings.layout.tasks)
-        self._table = NamedRows(
+        self.table = table(
             facts=(np.int64, 4),
             history=(np.int64, settings.features.history, 2),
             buckets=(np.int32, settings.lifecycle.periods, width),
@@ -49,19 +51,20 @@ class UserState(Stateful):
         )
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self.table)
 
-    def meet(self, rows: np.ndarray, user_ids: pa.Array, source: np.ndarray) -> None:
-        """Keep the id of each event's user, which is gone by the time the event is counted."""
-        users = self._table.name(rows[:, USER], user_ids, source)
+    def meet(self, rows: np.ndarray, ids: tuple[pa.Array, np.ndarray] | None = None) -> None:
+        """Make room for each event's user. Summaries need `ids` too, as in `NamedRows.name`."""
+        table, keys = self.table, rows[:, USER]
+        users = table.name(keys, *ids) if isinstance(table, NamedRows) and ids else table.rows(keys)
         known = users != NO_ROW
-        self._table["seen"][users[known]] = rows[known, AT]
+        self.table["seen"][users[known]] = rows[known, AT]
 
     def run(
         self, events: np.ndarray, steps: np.ndarray, is_read: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Go through a timeline of rows of `events`, and return the features of each read."""
-        table, count = self._table, int(np.count_nonzero(is_read))
+        table, count = self.table, int(np.count_nonzero(is_read))
         length = table["history"].shape[1]
         out: dict[str, np.ndarray] = {
             "activity": np.full((count, ACTIVITY), np.nan, np.float32),
@@ -83,7 +86,8 @@ class UserState(Stateful):
 
     def summary(self, end: int, known: int) -> pa.RecordBatch:
         """Every user's window for the period that ends at `end`, in the order of their keys."""
-        table, facts = self._table, self._table["facts"]
+        table, facts = self.table, self.table["facts"]
+        assert isinstance(table, NamedRows)
         live = (facts[:, _DAYS] > 0) & (end - facts[:, _LAST] <= self._settings.expiry)
         rows = np.flatnonzero(live)
         # The table's own order depends on when memory was freed.
@@ -100,9 +104,6 @@ class UserState(Stateful):
                 "window": window,
             }
         )
-
-    def expire(self, clock: int) -> None:
-        self._table.expire(clock, self._settings.expiry + self._settings.lateness)
 
 
 @in_place_kernel

@@ -1,6 +1,7 @@
 """Arrow batches to and from NumPy, and a queue of them."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ def _to_arrow(values: np.ndarray | pa.Array) -> pa.Array:
     array = pa.array(values.reshape(-1))
     for axis in range(values.ndim - 1, 0, -1):
         shape = pa.list_(array.type, values.shape[axis])
-        length = int(np.prod(values.shape[:axis]))
+        length = prod(values.shape[:axis])
         array = pa.Array.from_buffers(shape, length, [None], children=[array])
     return array
 

@@ -163,7 +163,8 @@ class Reference:
         pair = [s for s in self.impressions if (s.user, s.item) == (label.user, label.item)]
         near = [shown for shown in pair if shown.ts <= label.ts + self.settings.lateness]
         if row.get("impression_id") is not None:
-            owners = [s for s in near if s.row.get("impression_id") == row["impression_id"]]
+            held = [s for s in near if label.ts - s.ts <= self.settings.hold]
+            owners = [s for s in held if s.row.get("impression_id") == row["impression_id"]][:1]
         elif row.get("impression_ts") is not None:
             own_row = (None, row["impression_ts"], row.get("event_id"))
             owners = [

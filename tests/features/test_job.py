@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from features.job import OUTCOMES, FeatureJob, counter_names
+from features.behaviour import counter_names
+from features.job import OUTCOMES, FeatureJob
 from features.settings import Features, FeatureSettings, Lifecycle, Timing
 from features.users import ACTIVE_DAYS, ACTIVE_PERIODS, IMPRESSIONS, LABELS, RECENCY, TENURE
 from stream.columns import column
@@ -92,6 +93,11 @@ def test_an_impression_with_an_id_is_a_repeat_for_the_hold_and_new_after_it():
     shop = Shop(shown(0, "r"), shown(600, "r"), shown(600 + TICK, "r"))
     assert shop.values("exposures", "ts") == [0, 600_000_001]
     assert shop.tally("impression") == {"used": 2, "repeat": 1}
+
+
+@pytest.mark.parametrize(("second", "labels"), [(600, 0), (600 + TICK, CLICK)])
+def test_a_label_stays_with_the_impression_that_is_held_though_its_id_comes_again(second, labels):
+    assert Shop(shown(0, "r"), event("click", second, "r"), shown(601, "r")).labels == [0, labels]
 
 
 def test_the_items_of_a_slate_share_an_id_but_not_their_labels():
@@ -222,9 +228,14 @@ def test_close_ends_the_waits_and_later_labels_are_corrections():
     assert (shop.labels, shop.corrections) == ([CLICK, 0, CLICK], [(16, 2, CLICK)])
 
 
-def test_a_label_within_the_lateness_of_close_is_not_lost():
-    shop = Shop(shown(0), event("click", 8), until=10).close().close().take(until=100)
-    assert (shop.labels, shop.corrections) == ([0], [(13, 1, CLICK)])
+@pytest.mark.parametrize(
+    ("click", "labels", "corrections"),
+    [(8, [CLICK, 0], []), (9, [0, CLICK], []), (11, [0, 0], [(16, 1, CLICK)])],
+)
+def test_a_label_within_the_lateness_of_close_is_not_lost(click, labels, corrections):
+    log = [shown(0, "r"), event("click", click, "s" if click == 9 else "r"), shown(12, "s")]
+    shop = Shop(*log, until=10).close().close().take(until=100)
+    assert (shop.labels, shop.corrections) == (labels, corrections)
 
 
 def test_a_clock_that_goes_back_is_ignored():

@@ -95,6 +95,18 @@ def test_a_feed_holds_in_order_what_became_known_since_the_last(seed):
         assert emitted.tolist() == np.searchsorted(known, clocks, "right").tolist()
 
 
+@pytest.mark.parametrize("seed", range(650, 662))
+def test_an_early_sample_comes_when_its_wait_ends_and_is_the_same(seed):
+    log, settings = case(seed, size=100)
+    job, feeds = FeatureJob(settings), []
+    job.push(as_batch(log, settings))
+    for clock in [*sorted({row["ts"] for row in log}), final_clock(log, settings)]:
+        feeds.append(job.advance(clock, early=True))
+        ended = sum((column(feed.exposures, "at") + settings.wait <= clock).sum() for feed in feeds)
+        assert sum(len(feed.samples) for feed in feeds) == ended
+    assert output([job], [feeds]) == output(*run(log, settings))
+
+
 @pytest.mark.parametrize("seed", range(700, 712))
 def test_the_unfinished_period_holds_the_events_known_so_far(seed):
     log, settings = case(seed, size=80)
