@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from features.counters import EVERYONE, IMPRESSION_BIT, READ, DecayedCounts
+from features.counters import EVERYONE, IMPRESSION_BIT, DecayedCounts
 from features.keyed import NO_ROW, NamedRows
 from features.settings import FeatureSettings
 from features.stages import NEW, STAGES
@@ -170,7 +170,9 @@ class _Counts(Stateful):
         names = pa.StructArray.from_arrays([machines, arms], fields=list(_NAME))
         rows = self._table.name(keys[samples], names)
         self._table["until"][rows[rows != NO_ROW]] = until[samples][rows != NO_ROW]
-        self._counts.run(known, self._stored(keys), marks)
+        # Only a sample may add an arm, since only a sample has its name.
+        keys = np.where(self._table.find(keys) == NO_ROW, NO_KEY, keys)
+        self._counts.run(known, keys[:, None], marks)
 
     def expire(self, clock: int) -> None:
         self._table.expire(clock, self._expiry)
@@ -181,12 +183,7 @@ class _Counts(Stateful):
         return table.text(rows[np.argsort(table["key"][rows])])
 
     def read(self, keys: np.ndarray, now: int) -> tuple[np.ndarray, np.ndarray]:
-        at, marks = np.full(len(keys), now), np.full(len(keys), READ)
-        counts, _ = self._counts.run(at, self._stored(keys), marks)
+        counts, _ = self._counts.read(np.full(len(keys), now), keys[:, None])
         trials, successes = counts[:, 0, 0].T.astype(np.float64, order="C")
         # A correction is younger than its trial, and so has decayed less.
         return trials, np.minimum(successes, trials)
-
-    def _stored(self, keys: np.ndarray) -> np.ndarray:
-        """Only a sample may add an arm, since only a sample has its name."""
-        return np.where(self._table.find(keys) == NO_ROW, NO_KEY, keys)[:, None]

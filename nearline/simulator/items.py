@@ -31,6 +31,10 @@ class Items:
     def advance(self) -> None:
         self._admit(np.flatnonzero(self._rng.random(len(self.id)) < _TURNOVER))
 
+    def shift(self, share: float) -> None:
+        """Draw the quality of a share of the items anew."""
+        self._rate(np.flatnonzero(self._rng.random(len(self.id)) < share))
+
     def draw(self, category: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """For each entry, a slot drawn by `promotion` from that category, or from all if -1."""
         first = np.where(category < 0, 0, self._edges[category])
@@ -46,7 +50,10 @@ class Items:
         self._next_id += count
         usual_price = self._usual_price[self.category[slots]]
         self.price[slots] = (usual_price * rng.lognormal(0, 0.5, count)).round(2)
-        self._quality[slots] = rng.normal(0, 0.5, count)
+        self._rate(slots)
+
+    def _rate(self, slots: np.ndarray) -> None:
+        self._quality[slots] = self._rng.normal(0, 0.5, len(slots))
         self.promotion = self._popularity * np.exp(self._quality)
         self.appeal = self._against_category(self._quality)
         self.dearness = self._against_category(np.log(self.price))

@@ -52,9 +52,16 @@ class Users:
         self._admit(np.flatnonzero(self._rng.random(len(self.id)) < _TURNOVER))
         self.stage[self.arrived] = STAGES.index("new")
 
+    def shift(self, share: float) -> None:
+        """Draw the tastes of a share of the users anew."""
+        self._acquire_tastes(np.flatnonzero(self._rng.random(len(self.id)) < share))
+
     def activity(self) -> np.ndarray:
         """Each user's rate of visits today, as a multiple of the population's long-run mean."""
         return self._activity * _STAGE_ACTIVITY[self.stage] / (_STAGE_ACTIVITY @ _STEADY_SHARES)
+
+    def _acquire_tastes(self, slots: np.ndarray) -> None:
+        self.taste[slots] = self._rng.normal(self._segment_taste[self.segment[slots]], 0.35)
 
     def _admit(self, slots: np.ndarray) -> None:
         rng, count = self._rng, len(slots)
@@ -62,6 +69,6 @@ class Users:
         self.id[slots] = self._next_id + np.arange(count)
         self._next_id += count
         self.segment[slots] = rng.choice(len(SEGMENTS), count, p=_SEGMENT_SHARES)
-        self.taste[slots] = rng.normal(self._segment_taste[self.segment[slots]], 0.35)
+        self._acquire_tastes(slots)
         self.keenness[slots] = rng.normal(0, 0.25, count)
         self._activity[slots] = rng.lognormal(-(_ACTIVITY_SPREAD**2) / 2, _ACTIVITY_SPREAD, count)

@@ -30,7 +30,7 @@ class Impressions:
 
 
 def show(shop: Shop, day: int, users: Users, items: Items, rng: np.random.Generator) -> Impressions:
-    user, ts = _page_views(shop, day, users, rng)
+    user, ts = page_views(shop, day, users, rng)
     page = rng.choice(len(PAGES), len(user), p=_PAGE_SHARES)
     favourite = users.taste.argmax(axis=1)[user]
     searched = rng.integers(items.categories, size=len(user))
@@ -46,7 +46,7 @@ def show(shop: Shop, day: int, users: Users, items: Items, rng: np.random.Genera
     return Impressions(ts[slate], slate, user[slate], item, page[slate], rank + 1)
 
 
-def _page_views(
+def page_views(
     shop: Shop, day: int, users: Users, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The user and time of each slate, in order of time."""
