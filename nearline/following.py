@@ -3,14 +3,13 @@
 import logging
 import time
 from collections.abc import Callable
-from math import inf
 from pathlib import Path
 
 from nearline.config import from_plain
 from stream.errors import RunError
 from stream.state import State
 from trainers.releases.release import Release
-from trainers.releases.store import Entry, Refused, Store, name_of, number
+from trainers.releases.store import Entry, Store, name_of
 
 # Seconds until the same pointer is followed again: a refused release may have been half copied.
 _RETRY = 5
@@ -77,15 +76,10 @@ class Follower:
         if wanted == self._wanted and time.monotonic() < self._retry:
             return None
         self._wanted, self._retry = wanted, time.monotonic() + _RETRY
-        name, update, problem = wanted or self._before(None), None, None
-        while name:
-            try:
-                update = self._read(name)
-                break
-            except Refused as error:
-                problem = problem or str(error)
-                self._refused.add(error.name)
-                name = self._before(error.name)
+        in_use = self._have.name if self._have else "r0"
+        update, refusals = self._store.last_good(wanted, self._read, after=in_use)
+        self._refused.update(each.name for each in refusals)
+        problem = str(refusals[0]) if refusals else None
         if problem and problem != self.problem:
             log.warning("refused a release: %s", problem)
         self.problem = problem
@@ -95,12 +89,6 @@ class Follower:
     def refused(self) -> int:
         """How many releases it has refused."""
         return len(self._refused)
-
-    def _before(self, name: str | None) -> str | None:
-        """The newest release before that one, unless it is no newer than the one in use."""
-        low, high = number(self._have.name) if self._have else 0, number(name) if name else inf
-        between = (each for each in reversed(self._store.names()) if low < number(each) < high)
-        return next(filter(self._store.has_files, between), None)
 
     def _read(self, name: str) -> Callable[[], NamedRelease] | None:
         store, release = self._store, self._release

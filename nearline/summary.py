@@ -25,6 +25,8 @@ class Summary:
     overlap: int  # records from Kafka that were too far back in the history to be looked at
     waiting: int  # impressions whose wait has not ended
     trainer: dict[str, Any]
+    candidates: dict[str, int]  # for release: passed, held
+    alerts: Rows  # kind, alerts, and the last one's ts and detail
     # The metrics cover the last lifecycle window whose labels are all final, and what came after.
     metrics_since: datetime | None
     metrics: Rows  # as in the view, overall and by stage
@@ -68,6 +70,11 @@ def summarise(run: Run) -> Summary:
             overlap=manifest.overlap,
             waiting=manifest.events["impression"]["used"] - samples["n"],
             trainer=manifest.trainer,
+            candidates=manifest.candidates,
+            alerts=rows("""
+                SELECT kind, count(*) AS alerts, max(ts) AS ts, arg_max(detail, ts) AS detail
+                FROM alerts GROUP BY kind ORDER BY 3, kind
+            """),
             metrics_since=samples["since"],
             metrics=rows(
                 """

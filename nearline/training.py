@@ -146,3 +146,4 @@ class Training(Stateful, ABC):
             for name, counts in zip(["impression", *self._config.layout.tasks], tally, strict=True)
         }
         manifest.trainer = self.trainer.status()
+        manifest.candidates = dict(self.releaser.gate.counts)

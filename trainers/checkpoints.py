@@ -56,6 +56,8 @@ class Manifest:
     late: int = 0
     overlap: int = 0
     trainer: dict[str, Any] = field(default_factory=dict)
+    # How many candidates the gate has passed and held.
+    candidates: dict[str, int] = field(default_factory=dict)
 
 
 def check_format(run: Path, format: int) -> None:

@@ -20,7 +20,7 @@ def print_summary(run: Run, as_json: bool = False) -> None:
         print(msgspec.json.encode(summary).decode())
         return
     console = Console(markup=False, highlight=False, emoji=False)
-    for section in (_events, _metrics, _stages, _arms):
+    for section in (_events, _metrics, _stages, _arms, _alerts):
         section(console, summary)
     _heading(console, "What to try next")
     folder = quote(str(run.path))
@@ -28,6 +28,8 @@ def print_summary(run: Run, as_json: bool = False) -> None:
         f"nearline sql {folder} \"FROM metrics WHERE scope = 'period' ORDER BY task, period\"",
         f'nearline sql {folder} "PIVOT stages ON stage USING count(*) GROUP BY period ORDER BY 1"',
         f'nearline sql {folder} "FROM samples LIMIT 10"',
+        f"nearline releases {folder}",
+        f"nearline serve {folder}",
         "nearline replay YOUR_LOG --out RUN --config YOUR.toml    # docs/logs.md shows how",
     ):
         console.print(f"  {line}", soft_wrap=True)
@@ -109,6 +111,14 @@ def _arms(console: Console, summary: Summary) -> None:
         _heading(console, "Best arms")
         names = ("bandit", "arm", "recent trials", "mean reward", "chance best")
         _table(console, names, best, text_columns=2)
+
+
+def _alerts(console: Console, summary: Summary) -> None:
+    if summary.alerts:
+        _heading(console, "Alerts, and the last of each kind")
+    for row in summary.alerts:
+        told = f"{row['alerts']:,} {row['kind']}, {row['ts']:%Y-%m-%d %H:%M} UTC: {row['detail']}"
+        console.print(f"  {_cell(told)}", soft_wrap=True)
 
 
 def _heading(console: Console, text: str) -> None:

@@ -28,7 +28,7 @@ class Gate(Stateful):
     itself, and stays in the release as it last passed.
     """
 
-    saved = ("_rates", "_probe", "is_closed", "_closed_for", "_now", "_left_out")
+    saved = ("_rates", "_probe", "counts", "is_closed", "_closed_for", "_now", "_left_out")
 
     def __init__(
         self,
@@ -39,6 +39,7 @@ class Gate(Stateful):
         self._settings, self._alert = settings, alert
         self._rates = LabelRates(features, settings.rate_factor)
         self._probe = Probe(list(features.layout.tasks), settings)
+        self.counts = {"passed": 0, "held": 0}
         self.is_closed = False
         self._closed_for, self._now = 0, NEVER
         self._left_out: tuple[str, ...] = ()
@@ -84,6 +85,7 @@ class Gate(Stateful):
                 self._alert("model_held", f"{name}: {problems[name]}", clock)
             reason += "".join(f"; {name} is held back: {why}" for name, why in problems.items())
             self.is_closed, self._left_out = False, tuple(problems)
+        self.counts["passed" if weights else "held"] += 1
         self._rates.settle(passed=bool(weights))
         self._probe.settle([name in weights for name in learners])
         return Verdict(weights, reason)

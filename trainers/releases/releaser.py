@@ -94,7 +94,7 @@ class Releaser(Stateful):
         was_held = self.gate.is_closed
         weights, reason = self.gate.judge(self._trainer.learners, self.good.models, clock)
         if weights:
-            self._take(weights, clock, reason, last or was_held)
+            self._take(weights, clock, reason, last or was_held, last)
         else:
             self._write_if_ahead()
             newest = self.writer.newest_held
@@ -128,7 +128,14 @@ class Releaser(Stateful):
         self._step_size, self._learned = step.full_size, True
         self.gate.watch(step)
 
-    def _take(self, weights: dict[str, State], clock: int, reason: str, must_write: bool) -> None:
+    def _take(
+        self,
+        weights: dict[str, State],
+        clock: int,
+        reason: str,
+        must_write: bool,
+        last: bool = False,
+    ) -> None:
         state = take_from(self._trainer, weights, full=not self._tracking)
         (self.good.apply_changes if self._tracking else self.good.load_state_dict)(state)
         delta = state if self._tracking and self._written else None
@@ -140,14 +147,14 @@ class Releaser(Stateful):
             self._samples >= newest.samples and (self.prompt or clock >= newest.clock + DAY)
         )
         if must_write or is_due:
-            self._write(delta if self.prompt else None)
+            self._write(delta if self.prompt else None, last)
 
     def _write_if_ahead(self) -> None:
         newest = self.writer.newest
         if self._good_at[1] > (newest.samples if newest else -1):
             self._write(None)
 
-    def _write(self, delta: State | None) -> None:
+    def _write(self, delta: State | None, last: bool = False) -> None:
         clock, samples = self._good_at
-        self.writer.release(Entry(clock, samples, self._good_reason), self.good, delta)
+        self.writer.release(Entry(clock, samples, self._good_reason, last=last), self.good, delta)
         self._written = True

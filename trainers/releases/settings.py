@@ -15,7 +15,7 @@ class ReleaseSettings:
     reopen_after: Duration = Duration(2 * DAY)
 
     full_every: Duration = Duration(5 * MINUTE)
-    keep: int = 3
+    keep: int = 5
     keep_for: Duration = Duration(14 * DAY)
 
     def __post_init__(self) -> None:

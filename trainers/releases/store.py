@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+import math
 import re
 import shutil
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from stream.atomic import publish, sync, write_text
 from stream.duration import wall_time
@@ -20,6 +23,8 @@ Pointer = Literal["current", "pinned", "rollback"]
 Part = Literal["full", "delta"]
 
 _MANIFEST = "release.json"
+
+T = TypeVar("T")
 
 
 class Refused(RunError):
@@ -38,6 +43,7 @@ class Entry:
     samples: int  # that the trainer had taken: its progress, which a stray time cannot inflate
     reason: str
     held: bool = False
+    last: bool = False  # of a replay or a drain
     name: str = ""
     written: int = 0  # by the wall clock
     parent: tuple[str, str] | None = None  # the name and checksum of what its delta applies to
@@ -70,14 +76,12 @@ class Store:
     def __init__(self, run: Path) -> None:
         self.root = run / "releases"
         self._last: int | None = None
+        self._entries: dict[str, Entry] = {}
 
     def names(self) -> list[str]:
         """Oldest first."""
         found = (path.name for path in self.root.glob("r*"))
         return sorted((name for name in found if re.fullmatch("r[0-9]+", name)), key=number)
-
-    def has_files(self, name: str) -> bool:
-        return any((self.root / name / part).exists() for part in get_args(Part))
 
     def entry(self, name: str) -> Entry:
         try:
@@ -94,13 +98,11 @@ class Store:
 
     def entries(self) -> list[Entry]:
         """Those that can be read, oldest first."""
-        found = []
+        known, self._entries = self._entries, {}
         for name in self.names():
-            try:
-                found.append(self.entry(name))
-            except Refused:
-                continue
-        return found
+            with suppress(Refused):
+                self._entries[name] = known.get(name) or self.entry(name)
+        return list(self._entries.values())
 
     def verify(self, entry: Entry) -> None:
         for path, (_, digest) in entry.files.items():
@@ -127,6 +129,20 @@ class Store:
             if not first.follows(chain[-1]):
                 raise Refused(first.name, f"was made for another {chain[-1].name}")
         return chain[::-1]
+
+    def last_good(
+        self, wanted: str | None, read: Callable[[str], T], after: str = "r0"
+    ) -> tuple[T | None, list[Refused]]:
+        """`read` that release, or else the newest before it that is not refused."""
+        name = wanted or self._before(None, after)
+        refusals: list[Refused] = []
+        while name:
+            try:
+                return read(name), refusals
+            except Refused as refusal:
+                refusals.append(refusal)
+                name = self._before(refusal.name, after)
+        return None, refusals
 
     def add(self, entry: Entry, parts: dict[Part, State]) -> Entry:
         """Give it the next name and write it. Unless it is held, it becomes the current one."""
@@ -175,6 +191,15 @@ class Store:
         elif path.exists():
             path.unlink()
             sync(self.root)
+
+    def _before(self, name: str | None, after: str) -> str | None:
+        """The newest release, of those that passed, between `after` and `name`."""
+        high = number(name) if name else math.inf
+        for each in reversed(self.names()):
+            parts = (self.root / each / part for part in get_args(Part))
+            if number(after) < number(each) < high and any(map(Path.exists, parts)):
+                return each
+        return None
 
 
 def _checksum(fields: dict[str, Any]) -> str:

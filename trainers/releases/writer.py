@@ -1,21 +1,18 @@
-"""Writing releases in the background, and pruning old ones."""
+"""Writing releases in the background."""
 
-import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from stream.duration import MINUTE, SECOND
+from stream.duration import SECOND
 from stream.state import State, Stateful
+from trainers.releases.pruning import prune
 from trainers.releases.settings import ReleaseSettings
 from trainers.releases.store import Entry, Part, Store
 
 # A chain of deltas ends once it is this many times the size of its base, and at least this long.
 _CHAIN_SIZE, _SHORTEST_CHAIN = 4, 100
-_HELD_KEPT = 100
-# Old full releases are kept at ages of about this, then of each power of this factor times it.
-_YOUNGEST, _THINNING = 10 * MINUTE, 2
 
 
 class Writer:
@@ -79,33 +76,3 @@ class Writer:
             len(deltas) >= _SHORTEST_CHAIN
             and sum(each.size("delta") for each in deltas) >= _CHAIN_SIZE * base.size("full")
         )
-
-
-def prune(store: Store, settings: ReleaseSettings) -> None:
-    """Keep the last full releases, ever fewer older ones, and any that an operator may want."""
-    entries = {each.name: each for each in store.entries()}
-    fulls = [each for each in entries.values() if each.size("full")]
-    held = [each for each in entries.values() if each.held][-_HELD_KEPT:]
-    order, newest = list(entries), max(each.clock for each in entries.values())
-    wanted = {each.name for each in (*fulls[-settings.keep :], *held)}
-    # The chain before the current one is for a server that finds the newest full one damaged.
-    wanted.update(order[order.index(fulls[-2].name) :] if len(fulls) > 1 else order)
-    wanted.update(filter(None, map(store.pointer, ("current", "pinned", "rollback"))))
-
-    # The oldest of each span of ages stays, until it is in the same span as a still older one.
-    spans: dict[int, str] = {}
-    for each in fulls:
-        if (age := newest - each.clock) <= settings.keep_for:
-            spans.setdefault(int(math.log(max(age / _YOUNGEST, 1), _THINNING)), each.name)
-    wanted.update(spans.values())
-    # The last good release before the last hold, which the gate may since have given up on.
-    if held and newest - held[-1].clock <= settings.keep_for:
-        earlier = order[: order.index(held[-1].name)]
-        wanted.update([name for name in earlier if not entries[name].held][-1:])
-
-    for each in reversed(entries.values()):
-        if each.name in wanted and each.parent and not each.size("full"):
-            wanted.add(each.parent[0])
-    for name in store.names():
-        if name not in wanted:
-            store.remove(name)
