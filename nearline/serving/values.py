@@ -141,7 +141,10 @@ def _json(value: object) -> str:
         text = json.dumps(value, ensure_ascii=False)
         return re.sub(r"\\(u00..|.)", lambda at: at[0][:2] + at[0][2:].upper(), text)
     if value is None or isinstance(value, int):
-        return json.dumps(value)
+        try:
+            return json.dumps(value)
+        except ValueError:
+            raise RequestError("the number has too many digits") from None
     raise RequestError(f"JSON cannot hold {quoted(value)}")
 
 
