@@ -1,5 +1,6 @@
 """The feature job of one shard: a pure function of its events and clock marks."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +25,7 @@ from features.join import LabelJoin
 from features.keyed import NamedRows
 from features.news import News
 from features.settings import FeatureSettings
+from stream.clock import latest_event
 from stream.columns import BatchQueue, concatenate, take, to_batch
 from stream.duration import NEVER
 from stream.events import IMPRESSION, field_column
@@ -113,6 +115,11 @@ class FeatureJob(Stateful):
         if (last + 1) % period == 0:
             return self._no_summary
         return self._users.summary((last // period + 1) * period, self.clock)
+
+    def last_event(self, limit: int) -> int:
+        """The time of the last event up to `limit` that waits for the clock, or else the clock."""
+        waiting = copy(self._pending).pop_through("at", limit)
+        return max([self.clock, *(latest_event(events, self.clock) for events in waiting)])
 
     def news(self, now: int) -> News:
         """Since the last call."""

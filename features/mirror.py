@@ -14,6 +14,7 @@ from features.job import FeatureJob
 from features.news import News
 from features.settings import FeatureSettings
 from stream.columns import column, to_batch
+from stream.duration import NEVER
 from stream.errors import RunError
 from stream.hashing import NO_KEY
 from stream.state import State, Stateful
@@ -47,15 +48,14 @@ class Mirror(Stateful):
         self._expected = self.recent[:0]  # the events of the outlook
         self.now = 1 + (self.clock + settings.lateness if through is None else self.clock)
         if through is not None and through > self.clock:
-            ahead = FeatureJob(settings, followed=True)
-            ahead.load_state_dict(deepcopy(job))
-            ahead.advance(through)
-            self.take(replace(ahead.news(through + 1), clock=self.clock, is_outlook=True))
+            self._look_ahead(job, through)
 
     def take(self, news: News) -> None:
         """Repeats change nothing, and a gap is an error."""
         if news.is_outlook and news.clock < self.clock:
             return
+        if news.is_outlook and news.clock > self.clock:
+            raise RunError("the news before an outlook is missing from the run's users topic")
         self._update(news)
         self._add(news)
         self.clock, self.now = max(self.clock, news.clock), max(self.now, news.now)
@@ -84,6 +84,15 @@ class Mirror(Stateful):
         places = np.argsort(source)
         described = describe(shown[places], impressions, self.attributes)
         return to_batch(described | {name: each[places] for name, each in features.items()})
+
+    def _look_ahead(self, state: State, through: int) -> None:
+        job, settings = FeatureJob(self._settings, followed=True), self._settings
+        job.load_state_dict(deepcopy(state))
+        # A record with a wrong date would otherwise have every user forgotten. It waits.
+        if NEVER < self.clock < through - settings.expiry:
+            through = job.last_event(self.clock + settings.expiry) + settings.lateness
+        job.advance(through)
+        self.take(replace(job.news(through + 1), clock=self.clock, is_outlook=True))
 
     def _update(self, news: News) -> None:
         # An outlook's updates come again, in their turn, and leave the same attributes.

@@ -1,7 +1,7 @@
 """One shard of a live run: a pure function of its journal partition."""
 
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow as pa
 from features.delivery import FEED, Delivery, Status
 from features.feed import Feed
 from features.job import FeatureJob
+from features.news import News
 from features.settings import FeatureSettings
 from stream.columns import column, concatenate
 from stream.duration import NEVER
@@ -19,12 +20,14 @@ from stream.state import Stateful
 
 
 class Shard(Stateful):
-    """`take` entries in order, and `deliver` whenever it suits. Save it only after `deliver`."""
+    """`take` entries in order, and `deliver` and `tell` whenever it suits. Save it only then."""
 
-    saved = ("job", "offset", "ending", "_read", "_marks", "_topics", "_delivered", "_late")
+    saved = ("job", "offset", "told", "ending", "_read", "_marks", "_topics", "_delivered", "_late")
 
     def __init__(self, settings: FeatureSettings) -> None:
-        self.job = FeatureJob(settings)
+        self._lateness = settings.lateness
+        self.job = FeatureJob(settings, followed=True)
+        self.told = 0  # the offset on the users topic from which a server follows this state
         self.offset = 0  # of the next entry
         self.ending: dict | None = None  # the last one, until more is read
         self._read: dict[str, int] = {}
@@ -36,6 +39,7 @@ class Shard(Stateful):
         self._changed = 0  # the `offset` after the last entry that brought anything new
         self._records: list[pa.RecordBatch] = []
         self._ready: list[Delivery] = []
+        self._news: list[News] = []
 
     def take(self, offset: int, entry: Entry) -> None:
         self.offset, clock = offset + 1, max(self._clock, self.job.clock)
@@ -71,13 +75,21 @@ class Shard(Stateful):
 
     def deliver(self) -> list[Delivery]:
         if self._records:
-            self._make_ready(self.job.advance(self._clock))
+            self._make_ready(self.job.advance(self._clock, early=True))
         ready, self._ready = self._ready, []
         return ready
 
+    def tell(self) -> list[News]:
+        """For servers, as far as `deliver` has gone."""
+        news, self._news = self._news, []
+        return news
+
     def _end(self, ending: Ending) -> None:
         clock, through = max(self._clock, ending.clock), max(self._clock, ending.through)
-        self._make_ready(self.job.close(through) if ending.closes else self.job.advance(clock))
+        if ending.closes:
+            self._make_ready(self.job.close(through), now=through + 1)
+        else:
+            self._make_ready(self.job.advance(clock, early=True))
         # The job itself assumes nothing of the events to come.
         job = self.job if ending.closes else deepcopy(self.job)
         rows = _rows(job.advance(through)) | {"unfinished": job.unfinished_period()}
@@ -85,9 +97,11 @@ class Shard(Stateful):
             rows["unfinished"] = rows["unfinished"][:0]
         status = Status(job.clock, job.tally.tolist(), self._late, ending)
         self._ready.append(Delivery(self._changed, dict.fromkeys(rows, 0), rows, status, True))
+        self._news.append(replace(job.news(through + 1), clock=self.job.clock, is_outlook=True))
         self.ending = asdict(ending)
 
-    def _make_ready(self, feed: Feed) -> None:
+    def _make_ready(self, feed: Feed, now: int | None = None) -> None:
+        self._news.append(self.job.news(feed.clock + 1 + self._lateness if now is None else now))
         rows = _rows(feed) | {"records": concatenate(self._records)}
         first = {kind: self._delivered.get(kind, 0) for kind in rows}
         status = Status(feed.clock, self.job.tally.tolist(), self._late)

@@ -80,6 +80,7 @@ class Progress:
     marks: dict[str, int] = field(default_factory=dict)
     idle_at: dict[str, int] = field(default_factory=dict)  # the offset at which it fell idle
     floor: int = NEVER  # the run's clock, which a new source does not put back
+    closed: int = NEVER  # the clock at which all waits were last ended
     newest: int = NEVER  # the highest mark that events have given
     latest: int = NEVER  # see `latest_event`
     silence: Silence = field(default_factory=Silence)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -57,8 +58,8 @@ class Snapshots:
                 raise
             raise Fenced from None
 
-    def load(self) -> State | None:
-        return self._read(read_state)
+    def load(self, only: Collection[str] | None = None) -> State | None:
+        return self._read(lambda folder: read_state(folder, only))
 
     def note(self) -> Any:
         return self._read(lambda folder: json.loads((folder / "note.json").read_text()))

@@ -1,4 +1,4 @@
-"""A feature worker: its shards' journal partitions in, their feed partitions out."""
+"""A feature worker: its shards' journal partitions in, their feed and users partitions out."""
 
 import logging
 import time
@@ -19,16 +19,23 @@ log = logging.getLogger("nearline")
 
 
 def features(run: Path, plan: Plan, cluster: Cluster, drain: Drain | None) -> None:
-    with Writer(cluster, plan.feed) as feed:
-        worker = FeatureWorker(run, plan, cluster, feed, drain)
+    with Writer(cluster, plan.feed) as feed, Writer(cluster, plan.users) as users:
+        worker = FeatureWorker(run, plan, cluster, feed, users, drain)
         work(worker, cluster, plan.config.kafka, plan.group("features"), [plan.journal])
 
 
 class FeatureWorker:
     def __init__(
-        self, run: Path, plan: Plan, cluster: Cluster, feed: Writer, drain: Drain | None
+        self,
+        run: Path,
+        plan: Plan,
+        cluster: Cluster,
+        feed: Writer,
+        users: Writer,
+        drain: Drain | None,
     ) -> None:
-        self._plan, self._cluster, self._feed, self._drain = plan, cluster, feed, drain
+        self._plan, self._cluster, self._drain = plan, cluster, drain
+        self._feed, self._users = feed, users
         self._snapshots = [shard_snapshots(run, shard) for shard in range(plan.config.shards)]
         self._shards: dict[int, Shard] = {}
         self._fenced: dict[int, float] = {}  # when each shard was found claimed by another
@@ -62,17 +69,22 @@ class FeatureWorker:
 
     def take(self, fetch: Fetch) -> bool:
         # 1. Work through the entries, which drops the source offsets that were seen before.
-        messages, ended = {}, False
+        messages, news, ended = {}, {}, False
         for where, stretch in fetch.items():
             shard = self._shards[where.partition]
             for offset, value in zip(stretch.offsets, stretch.values, strict=True):
                 shard.take(offset, Entry.of(*unpack(value)))
             deliveries = shard.deliver()
             messages[where.partition] = [value for each in deliveries for value in pack(each)]
+            if told := shard.tell():
+                news[where.partition] = [value for each in told for value in pack(each)]
             ended |= any(each.is_outlook for each in deliveries)
 
         # 2. Write the results, and wait for the acknowledgement.
         self._feed.write(messages)
+        self._users.write(news)
+        for number in news:
+            self._shards[number].told = self._users.ends[number]
 
         # 3. Only then save. After a crash, the same rows go out again under the same numbers.
         if ended or self._cadence.is_due(self._plan.config.checkpoints.every):

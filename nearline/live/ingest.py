@@ -147,7 +147,11 @@ class Ingest:
         progress = self._progress
         clock = max(progress.newest, progress.floor)
         through = max(progress.latest + self._time.lateness, clock)
+        if self._drain.closes and clock > progress.closed:
+            # Samples are sent up to the lateness before they are known. None may be left over.
+            through = max(through, clock + self._time.lateness)
         progress.floor = through if self._drain.closes else clock
+        progress.closed = through if self._drain.closes else progress.closed
         return Ending(self._drain.goal, clock, through, self._drain.closes)
 
     def _up_to_goal(self, where: Partition, stretch: Stretch) -> Stretch:

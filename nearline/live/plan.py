@@ -21,7 +21,8 @@ class Plan:
     name: str  # the start of the names of the run's own topics and consumer groups
     settings: dict[str, Any]
     format: int = FORMAT
-    # Topics' ids by their names: the run's own two, and all the input that it has been given.
+    brokers: str = ""  # where a server looks first: addresses, and never credentials
+    # Topics' ids by their names: the run's own, and all the input that it has been given.
     own: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
     # For each source, the offset below which nothing is read: history, or an accepted gap.
@@ -61,6 +62,10 @@ class Plan:
     @property
     def feed(self) -> str:
         return f"{self.name}.feed"
+
+    @property
+    def users(self) -> str:
+        return f"{self.name}.users"
 
     @property
     def topics(self) -> dict[str, str]:

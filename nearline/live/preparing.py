@@ -69,7 +69,7 @@ def _first(run: Path, cluster: Cluster, request: Request) -> Plan | None:
             raise InputError(f"a replay of {logs} was stopped part of the way; finish it first")
         config = _followed(from_plain(manifest.config), request)
         plan = Plan(f"{config.kafka.prefix}.{uuid.uuid4().hex[:12]}", to_plain(config))
-        plan.inputs = _input_ids(config, cluster)
+        plan.brokers, plan.inputs = str(cluster.access), _input_ids(config, cluster)
         if manifest.number:
             plan.clock = manifest.clock
             plan.tables = {digest: manifest.read[digest] for digest in manifest.tables}
@@ -102,6 +102,7 @@ def _continued(run: Path, stored: Plan, cluster: Cluster, request: Request) -> P
             pass
     config = _followed(stored.config, request)
     plan = replace(stored, settings=to_plain(config), starts=dict(stored.starts))
+    plan.brokers = str(cluster.access) if request.trains else stored.brokers
     own_topics = cluster.topics(plan.own)
     if {name: topic.id for name, topic in own_topics.items()} != plan.own:
         raise BrokerError(
@@ -159,7 +160,7 @@ def _hand_over(run: Path, plan: Plan, jobs: list[State]) -> None:
 
 
 def _create_topics(plan: Plan, cluster: Cluster) -> None:
-    kafka, names = plan.config.kafka, [plan.journal, plan.feed]
+    kafka, names = plan.config.kafka, [plan.journal, plan.feed, plan.users]
     configs = {
         "cleanup.policy": "delete",
         "retention.ms": str(kafka.retention // MILLISECOND),

@@ -20,7 +20,7 @@ class ProgressFiles:
         self._folder = run / "live" / "ingest"
         self._own = self._folder / f"{uuid.uuid4().hex}.json"
         self._written = ""
-        self.progress = Progress(floor=plan.clock, latest=plan.latest)
+        self.progress = Progress(floor=plan.clock, closed=plan.clock, latest=plan.latest)
         self._merge()
 
     def exchange(self) -> None:

@@ -67,7 +67,7 @@ class Reader:
         fetched, stretches = self._cluster.patiently(poll), {}
         for where, start in self.offsets.items():
             records = fetched.get(where, [])
-            end = self.offsets[where] = consumer.position(TopicPartition(*where))
+            end = self.offsets[where] = consumer.position(TopicPartition(*where), timeout_ms=0)
             if end > start:
                 offsets, values = [r.offset for r in records], [r.value for r in records]
                 stretches[where] = Stretch(start, end, offsets, values)

@@ -15,6 +15,7 @@ TOPIC_LIMIT = LARGEST_MESSAGE + (1 << 16)
 class Writer:
     def __init__(self, cluster: Cluster, topic: str) -> None:
         self._cluster, self._topic = cluster, topic
+        self.ends: dict[int, int] = {}  # for each partition, the offset after its last message
         self._producer = cluster.connect(
             KafkaProducer,
             acks="all",
@@ -43,5 +44,5 @@ class Writer:
     def _send(self, left: dict[int, bytes]) -> None:
         sent = {n: self._producer.send(self._topic, each, partition=n) for n, each in left.items()}
         for number, receipt in sent.items():
-            receipt.get(timeout=REQUEST_TIMEOUT + 2)
+            self.ends[number] = receipt.get(timeout=REQUEST_TIMEOUT + 2).offset + 1
             del left[number]

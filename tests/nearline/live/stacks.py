@@ -10,7 +10,7 @@ import uuid
 from contextlib import contextmanager
 from dataclasses import replace
 
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
 import nearline
 from nearline.cli import main
@@ -74,6 +74,10 @@ class Stack:
     def admin(self):
         return KafkaAdminClient(bootstrap_servers=self.address)
 
+    def delete_records(self, topic, partition=0):
+        with self.admin() as admin:
+            admin.delete_records({TopicPartition(topic, partition): -1})
+
     def configure(self, settings=None, **changes):
         self.config = replace(settings or self.config, **changes)
         lines = (f"{name} = {_toml(value)}\n" for name, value in to_plain(self.config).items())
@@ -102,7 +106,10 @@ class Stack:
         return [*map(str, ["run", *where, "--config", self.folder / "config.toml", *more])]
 
     def start(self, *more, before=None):
-        arguments = (self.arguments(*more), self.folder / "output.txt", self.environment, before)
+        return self.launch(self.arguments(*more), before)
+
+    def launch(self, command, before=None):
+        arguments = ([*map(str, command)], self.folder / "output.txt", self.environment, before)
         process = CONTEXT.Process(target=_command, args=arguments)
         process.start()
         self.processes.append(process)

@@ -5,7 +5,6 @@ import time
 from dataclasses import replace
 
 import pytest
-from kafka import TopicPartition
 
 from nearline.live.plan import Plan
 from stream.kafka.local import free_port
@@ -70,17 +69,12 @@ def test_a_session_timeout_that_the_broker_refuses(stack_with):
     assert "InvalidSessionTimeout" in stack.refusal("--role", "ingest")
 
 
-def delete_records(stack, topic):
-    with stack.admin() as admin:
-        admin.delete_records({TopicPartition(topic, 0): -1})
-
-
 def test_offsets_that_have_left_retention_unless_the_gap_is_accepted(stack_with, shop_records):
     stack = stack_with(partitions=[1])
     stack.send(shop_records[:300])
     stack.drain()
     stack.send(shop_records[300:400])
-    delete_records(stack, stack.topics[0])
+    stack.delete_records(stack.topics[0])
     stack.send(shop_records[400:500])
     said = stack.refusal("--drain")
     assert f"offsets 300 to 399 of {stack.topics[0]}:0 have left retention" in said
@@ -97,7 +91,7 @@ def test_offsets_that_leave_retention_under_way(stack_with, shop_records):
         # The fetch that is under way has to return empty first.
         time.sleep(0.5)
         stack.send(shop_records[100:200])
-        delete_records(stack, stack.topics[0])
+        stack.delete_records(stack.topics[0])
     stack.finish(ingest, status=1)
     assert f"no longer holds the offsets to be read next ({stack.topics[0]}:0" in stack.output
 
@@ -106,7 +100,7 @@ def test_the_runs_own_topics_past_retention_or_deleted(stack, shop_records):
     stack.send(shop_records[:100])
     stack.drain(roles=["ingest", "features"])
     plan = Plan.read(stack.run.path)
-    delete_records(stack, plan.feed)
+    stack.delete_records(plan.feed)
     assert f"{plan.feed}:0 at 0" in stack.refusal("--drain")
     with stack.admin() as admin:
         admin.delete_topics([plan.journal])

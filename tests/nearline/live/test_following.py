@@ -1,0 +1,85 @@
+"""A server's copy of the users' state on a live run, against a replay of the same records."""
+
+from contextlib import closing
+
+from nearline.live.plan import Plan
+from nearline.serving.users import Users
+from stream.kafka.local import free_port
+from tests.nearline.live.stacks import eventually
+from tests.nearline.replays import MINUTE, SECOND, START, event
+from tests.nearline.served import assert_serves, update
+
+WORKERS = ("ingest", "features")
+# With one partition that is never idle, the last record alone sets the clock.
+STILL = {"partitions": [1], "time": {"idle": "1h"}}
+
+
+def send(stack, records, start, end):
+    """Sends some records, and returns one more that takes the clock past them."""
+    tick = event("impression", records[end - 1]["ts"] - START + 6 * SECOND, "tick")
+    assert end == len(records) or records[end]["ts"] > tick["ts"]
+    stack.send([*records[start:end], tick])
+    return tick
+
+
+def pause_after(records, index):
+    """The first place from `index` on where the log is silent for a minute."""
+    times = [each["ts"] for each in records]
+    return next(n for n in range(index, len(times)) if times[n] > times[n - 1] + MINUTE)
+
+
+def follow(users, clock):
+    def has_reached():
+        while update(users):
+            pass
+        return all(mirror.now >= clock for mirror in users._mirrors) and not users.trouble
+
+    eventually(has_reached, "the server has followed")
+    assert users.clock == clock
+
+
+def test_it_follows_from_a_replay_through_a_killed_worker_to_a_drain(
+    stack_with, shop_records, learn
+):
+    stack, records = stack_with(**STILL), shop_records
+    first, second, third = (pause_after(records, len(records) * n // 4) for n in (1, 2, 3))
+    learn(records[:first], settings=stack.config, out=stack.run.path)
+    with closing(Users(stack.run.path)) as users:
+        ticks = [send(stack, records, first, second)]
+        ingest, worker = stack.start_roles("--accept-gap", roles=WORKERS)
+        follow(users, ticks[-1]["ts"] * 1000)
+        assert_serves(users, learn(records[:second] + ticks, out="half"), records)
+
+        # The next worker goes on from the replay's state, and tells it all again.
+        worker.kill()
+        ticks.append(send(stack, records, second, third))
+        [worker] = stack.start_roles(roles=["features"])
+        follow(users, ticks[-1]["ts"] * 1000)
+        assert_serves(users, learn(records[second:third] + ticks[1:], out="half"), records)
+
+        stack.stop(ingest, worker)
+        stack.send(records[third:])
+        stack.drain(roles=WORKERS)
+        end, whole = (records[-1]["ts"] + 5 * SECOND) * 1000 + 1, learn(records[third:], out="half")
+        follow(users, end)
+        assert_serves(users, whole, records)
+
+    # Another starts from the snapshots, and has no need of the broker.
+    with closing(Users(stack.run.path, f"127.0.0.1:{free_port()}")) as other:
+        assert other.clock == end
+        assert_serves(other, whole, records)
+
+
+def test_it_takes_the_snapshots_when_news_has_left_retention(stack_with, shop_records, learn):
+    stack = stack_with(**STILL)
+    stack.send(shop_records[:300])
+    stack.drain(roles=WORKERS)
+    plan = Plan.read(stack.run.path)
+    assert plan.brokers == stack.address
+    with closing(Users(stack.run.path)) as users:
+        stack.send(shop_records[300:600])
+        stack.drain(roles=WORKERS)
+        for shard in range(stack.config.shards):
+            stack.delete_records(plan.users, shard)
+        follow(users, (shop_records[599]["ts"] + 5 * SECOND) * 1000 + 1)
+        assert_serves(users, learn(shop_records[:600]), shop_records)
