@@ -7,6 +7,7 @@ from features.behaviour import counter_names
 from features.keyed import Column
 from features.settings import FeatureSettings
 from features.stages import STAGES, pseudo_labels
+from features.unseen import with_unseen_labels
 from features.users import ACTIVE_PERIODS, ACTIVITY, IMPRESSIONS
 from stream.columns import column, filled
 from stream.duration import SECOND
@@ -32,6 +33,7 @@ class InputBuilder:
 
     def __init__(self, settings: FeatureSettings) -> None:
         layout, features = settings.layout, settings.features
+        self._settings = settings
         self._parents = np.array(layout.parents)
         self._longest = int(np.argmax(features.half_lives))
         self._never = settings.expiry / SECOND
@@ -80,12 +82,15 @@ class InputBuilder:
                 column(exposures, "numeric"),
             ]
         )
-        counts = np.concatenate([column(exposures, "counts"), items["counts"][:, :1]], axis=1)
+        counts = column(exposures, "counts")
+        if "paused_for" in items:
+            counts = with_unseen_labels(counts, items["paused_for"], rate, self._settings)
+        counts = np.concatenate([counts, items["counts"][:, :1]], axis=1)
         dense = np.empty((len(stage), self.dense), np.float32)
         _dense(amounts, self.numeric, counts, np.clip(rate, 1e-6, 1 - 1e-3), dense)
         return inputs | {
             "dense": dense,
-            "base_rate": np.clip(base_rate, 1e-6, 1 - 1e-3),
+            "base_rate": np.clip(base_rate, 1e-6, 1 - 1e-3).astype(np.float32),
             "pseudo_label": pseudo_labels(window),
             "stage": stage,
             "position": filled(exposures["position"], -1),
