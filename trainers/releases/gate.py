@@ -61,7 +61,9 @@ class Gate(Stateful):
             reason = "the gate is off"
         of_rates, of_labels = self._rates.judge(), self._probe.judge_labels(served)
         problem = of_rates or of_labels
-        problems = {first: problem} if problem else self._probe.judge_models(learners)
+        problems = (
+            {first: problem} if problem else self._probe.judge_models(learners, self.is_closed)
+        )
 
         after = self._settings.reopen_after
         overdue = self.is_closed and self._closed_for >= after

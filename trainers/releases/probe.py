@@ -10,9 +10,9 @@ from trainers.releases.rows import Columns, LastRows
 from trainers.releases.settings import ReleaseSettings
 from trainers.scorer import Scorer
 
-_PER_STEP, _RECENT, _PROBE, _MEMORY = 32, 1024, 2048, 8192  # rows
+_PER_STEP, _RECENT, _PROBE, _MEMORY = 32, 1024, 1024, 8192  # rows
 _FEWEST_ROWS = 256  # fewer are the visits of a handful of users
-_SIGMAS = 5
+_SIGMAS = 6
 _FEWEST_LABELS = 30  # of each kind, for a correlation to be near normal
 _EDGE = 1e-6
 _INPUT = "input."
@@ -34,6 +34,7 @@ class Probe(Stateful):
         self._base_rate = np.zeros(len(tasks), np.float32)
         self._skip = 0
         self._judged: Columns = {}
+        self._candidate = np.zeros(0)
 
     def watch(self, step: Step) -> None:
         stride = max(step.full_size // _PER_STEP, 1)
@@ -65,26 +66,26 @@ class Probe(Stateful):
             )
         return None
 
-    def judge_models(self, models: Mapping[str, Scorer]) -> dict[str, str]:
-        """What is wrong with each model that should not be released. Follows `judge_labels`."""
-        rows, new = self._rows.all(), self._judged
+    def judge_models(self, models: Mapping[str, Scorer], strict: bool) -> dict[str, str]:
+        """What is wrong with each model that should not be released. `strict` halves the slack."""
+        if not (rows := self._rows.all()):
+            return {}
         # The base rate is an input, but it is part of a release, so a candidate brings its own.
-        for each in filter(None, (rows, new)):
-            each["candidate"] = _score(models, each, {"base_rate": self._base_rate})
-        problems = (next(self._problems(rows, m), None) for m in range(len(models) if rows else 0))
-        return {name: found for name, found in zip(models, problems, strict=False) if found}
+        self._candidate = _score(models, rows, {"base_rate": self._base_rate})
+        rows = rows | {"candidate": self._candidate}
+        problems = (next(self._problems(rows, m, strict), None) for m in range(len(models)))
+        return {name: found for name, found in zip(models, problems, strict=True) if found}
 
     def settle(self, released: list[bool]) -> None:
         """Be done with the new rows, which join the probe set if any model was `released`."""
-        rows, new, self._judged = self._rows.pop(), self._judged, {}
-        for each in filter(None, (rows, new)):
-            candidate = each.pop("candidate", None)
-            if any(released) and candidate is not None:
-                kept = each.get("served", each["then"])
-                each["served"] = np.where(np.array(released)[:, None], candidate, kept)
-        self._rows.add(rows)
-        if new and any(released):
-            self._rows.add(new)
+        new, self._judged = self._judged, {}
+        if not any(released):
+            return
+        if rows := self._rows.all():
+            rows["served"] = np.where(np.array(released)[:, None], self._candidate, rows["served"])
+        if new:
+            # Half of them, so that the set spans more than one candidate's steps.
+            self._rows.add({n: each[::2] for n, each in (new | {"served": new["then"]}).items()})
             self._moments = self._moments * np.exp(-len(new["then"]) / _MEMORY) + _moments(new)
 
     def forget(self) -> None:
@@ -92,8 +93,8 @@ class Probe(Stateful):
         self._recent.pop()
         self._moments[:], self._judged = 0, {}
 
-    def _problems(self, rows: Columns, model: int) -> Iterator[str]:
-        settings = self._settings
+    def _problems(self, rows: Columns, model: int, strict: bool) -> Iterator[str]:
+        settings, slack = self._settings, 0.5 if strict else 1
         if not np.isfinite(rows["candidate"][:, model]).all():
             yield "not finite: its predictions"
         for task, name in enumerate(self._tasks):
@@ -105,7 +106,9 @@ class Probe(Stateful):
             )
             if len(labels) < _FEWEST_ROWS:
                 continue
-            if times := _miscalibrated(labels, candidate, served, settings.calibration_factor):
+            if times := _miscalibrated(
+                labels, candidate, served, settings.calibration_factor, slack
+            ):
                 yield f"calibration: {name} is predicted at {times:.2f} times the probe set's rate"
             for before in (served, then):
                 if times := _worse(labels, candidate, before, settings.loss_factor):
@@ -113,14 +116,14 @@ class Probe(Stateful):
 
 
 def _miscalibrated(
-    labels: np.ndarray, p: np.ndarray, before: np.ndarray, factor: float
+    labels: np.ndarray, p: np.ndarray, before: np.ndarray, factor: float, slack: float
 ) -> float | None:
     """Predictions over labels, if that is clearly off by over `factor`, and more than before."""
     seen, expected = max(labels.sum(), 0.5), p.sum()
     off, off_before = (abs(np.log(each.sum() / seen)) for each in (p, before))
     # The square root of a count has a standard deviation of a half.
-    is_clear = abs(np.sqrt(expected) - np.sqrt(seen)) > _SIGMAS / 2
-    return expected / seen if is_clear and off > max(np.log(factor), off_before) else None
+    is_clear = abs(np.sqrt(expected) - np.sqrt(seen)) > slack * _SIGMAS / 2
+    return expected / seen if is_clear and off > max(slack * np.log(factor), off_before) else None
 
 
 def _worse(labels: np.ndarray, p: np.ndarray, before: np.ndarray, factor: float) -> float | None:
