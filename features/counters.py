@@ -14,6 +14,9 @@ from stream.state import Stateful
 # impressions, and bit 1 + k the labels of task k.
 READ = -1
 IMPRESSION_BIT = 1
+# Bit `UNSEEN + k` says that an impression's label for task k could not be seen. It counts as the
+# key's own rate, which so stays as it is. The step's last key must be `EVERYONE`.
+UNSEEN = 32
 
 # The key of the whole population. Any would do, but stored runs have this one.
 EVERYONE = 0x5692161D100B05E5
@@ -103,8 +106,28 @@ def _run(
                         kept = np.exp2(gap * rates[h]) if live else 0.0
                         for c in range(width):
                             counts[row, h, c] *= kept
-                    bits, c = mark, 0
+                    bits, c = mark & (1 << UNSEEN) - 1, 0
                     while bits:
                         counts[row, h, c] += bits & 1
                         bits, c = bits >> 1, c + 1
+        if marks[i] >> UNSEEN > 0:
+            _count_unseen(counts, rows, i, marks[i] >> UNSEEN, rates)
         out += unsigned(marks[i] == READ)
+
+
+@in_place_kernel
+def _count_unseen(
+    counts: np.ndarray, rows: np.ndarray, i: int, tasks: int, rates: np.ndarray
+) -> None:
+    """Rates are of the longest horizon, less this impression, and shrunk by one label."""
+    longest, everyone = 0, rows[i, -1]
+    for h in range(len(rates)):
+        longest = h if rates[h] > rates[longest] else longest
+    for c in range(1, counts.shape[2]):
+        usual = counts[everyone, longest, c] / max(counts[everyone, longest, 0] - 1, 1)
+        for key in range(rows.shape[1]):
+            row = rows[i, key]
+            if tasks >> (c - 1) & 1 and usual > 0 and row != NO_ROW:
+                rate = (counts[row, longest, c] + 1) / (counts[row, longest, 0] - 1 + 1 / usual)
+                for h in range(len(rates)):
+                    counts[row, h, c] += rate

@@ -14,13 +14,14 @@ from stream.state import Stateful
 class ItemStatistics(Stateful):
     """Read at each exposure, and written when a sample or a correction is known."""
 
-    saved = ("_counts", "_ages")
+    saved = ("_counts", "_ages", "paused_since")
 
     def __init__(self, settings: FeatureSettings) -> None:
         self._expiry = settings.expiry
         tasks = len(settings.layout.tasks)
         self._counts = DecayedCounts(tasks, settings.features.half_lives, self._expiry)
         self._ages = KeyedRows(first=(np.int64,))
+        self.paused_since = np.full(tasks, -NEVER)  # when each task's outage began, if it has one
 
     def run(
         self,
@@ -54,7 +55,10 @@ class ItemStatistics(Stateful):
         seen, first, found = np.full(len(at), NEVER), at.copy(), rows != NO_ROW
         seen[found], first[found] = (self._ages[name][rows[found]] for name in ("seen", "first"))
         age = _age(at, np.arange(len(at)), seen, first, self._expiry)
-        return {"counts": counts, "idle": idle, "age": age.clip(min=0)}
+        statistics = {"counts": counts, "idle": idle, "age": age.clip(min=0)}
+        if (paused_for := (at[:, None] - self.paused_since).clip(min=0)).any():
+            statistics["paused_for"] = paused_for
+        return statistics
 
     def take_counts(self, other: "ItemStatistics") -> None:
         """Go back to the counts of an earlier copy, which is spent. Items keep their ages."""
