@@ -1,10 +1,14 @@
 """A server's copy of the users' state on a live run, against a replay of the same records."""
 
-from contextlib import closing
+from contextlib import closing, suppress
+from datetime import datetime
+
+import httpx
 
 from nearline.live.plan import Plan
 from nearline.serving.users import Users
-from stream.kafka.local import free_port
+from stream.duration import to_datetime
+from stream.kafka.local import HOST, free_port
 from tests.nearline.live.stacks import eventually
 from tests.nearline.replays import MINUTE, SECOND, START, event
 from tests.nearline.served import assert_serves, update
@@ -83,3 +87,53 @@ def test_it_takes_the_snapshots_when_news_has_left_retention(stack_with, shop_re
             stack.delete_records(plan.users, shard)
         follow(users, (shop_records[599]["ts"] + 5 * SECOND) * 1000 + 1)
         assert_serves(users, learn(shop_records[:600]), shop_records)
+
+
+def test_a_server_outlasts_the_trainer_and_the_broker(stack_with, own_broker, shop_records, learn):
+    stack, records = stack_with(own_broker.address, **STILL), shop_records
+    first, second, third = (pause_after(records, index) for index in (600, 800, 1000))
+    learn(records[:first], settings=stack.config, out=stack.run.path)
+    items = sorted({each["item_id"] for each in records[:first] if each.get("item_id")})
+    request = {"user_id": records[second - 1]["user_id"], "items": items, "explore": False}
+
+    def serve():
+        port = free_port()
+        return stack.launch(["serve", stack.run.path, "--port", port]), port
+
+    def rank(port):
+        return httpx.post(f"http://{HOST}:{port}/rank", json=request, trust_env=False).json()
+
+    def ranked_at(port, tick):
+        def ranked():
+            with suppress(httpx.ConnectError):
+                reply = rank(port)
+                return reply if datetime.fromisoformat(reply["ts"]) >= moment else None
+
+        moment = to_datetime(tick["ts"] * 1000)
+        return eventually(ranked, "the server has followed")
+
+    server, port = serve()
+    replayed = ranked_at(port, records[first - 1])
+    tick = send(stack, records, first, second)
+    trainer, *workers = stack.start_roles("--accept-gap", roles=["trainer", *WORKERS])
+    ranked_at(port, tick)
+    eventually(lambda: rank(port)["release"] != replayed["release"], "a live release is served")
+    stack.stop(*workers)
+    trainer.kill()
+    own_broker.kill()
+    eventually(lambda: "serves the users' state as it has it" in stack.output, "it tells of it")
+    before = rank(port)
+    assert before["items"] != replayed["items"]
+    assert [rank(port) for _ in range(20)] == [before] * 20
+
+    # One that starts during the outage gives the same answer.
+    other, other_port = serve()
+    assert ranked_at(other_port, tick) == before
+
+    own_broker.start()
+    tick = send(stack, records, second, third)
+    ingest, worker = stack.start_roles(roles=WORKERS)
+    assert ranked_at(port, tick) == ranked_at(other_port, tick) != before
+    eventually(lambda: stack.output.count("follows the users' state again") == 2, "both tell")
+    stack.stop(server, other, ingest, worker)
+    assert "Traceback" not in stack.output
