@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from nearline.replaying import Replay as Replay
     from nearline.replaying import replay as replay
     from nearline.run import Run as Run
+    from nearline.serving.errors import NotReady as NotReady
+    from nearline.serving.errors import RequestError as RequestError
+    from nearline.serving.ranker import Ranker as Ranker
+    from nearline.serving.server import serve as serve
     from nearline.simulator import Shop as Shop
     from nearline.simulator import simulate as simulate
     from nearline.summary import Summary as Summary
@@ -25,6 +29,9 @@ _HOMES = {
     "nearline.publishing": ("Published", "publish"),
     "nearline.replaying": ("Replay", "replay"),
     "nearline.run": ("Run",),
+    "nearline.serving.errors": ("NotReady", "RequestError"),
+    "nearline.serving.ranker": ("Ranker",),
+    "nearline.serving.server": ("serve",),
     "nearline.simulator": ("Shop", "simulate"),
     "nearline.summary": ("Summary", "summarise"),
     "stream.errors": ("NearlineError",),

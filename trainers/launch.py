@@ -132,6 +132,16 @@ class _Graph:
 
 
 @contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def enough_memory() -> Iterator[None]:
     try:
         yield

@@ -89,11 +89,6 @@ class Learner(Scorer, Stateful):
         aside, self._aside = self._aside, []
         return aside
 
-    @enough_memory()
-    def weights(self, full: bool) -> State:
-        """Copies of what scoring needs: all, or if possible what changed since `mark_released`."""
-        return self.table.export(full) | {"dense": self._dense()}
-
     def mark_released(self) -> None:
         self.table.mark_released()
 
@@ -110,9 +105,6 @@ class Learner(Scorer, Stateful):
         self._finish()
         super().load_state_dict(state)
         self._load_dense(state["ranker"])
-
-    def _dense(self) -> State:
-        return {name: t.cpu().numpy().copy() for name, t in self.ranker.state_dict().items()}
 
     def _step(self, given: dict[str, Tensor]) -> list[Tensor]:
         """Whether the step was finite, and the weighting's notes. If not, it changed nothing."""

@@ -44,10 +44,18 @@ class Scorer:
         return lambda: outputs()[0][:size]
 
     @enough_memory()
+    def weights(self, full: bool) -> State:
+        """Copies of what scoring needs: all, or if possible what changed since the last release."""
+        return self.table.export(full) | {"dense": self._dense()}
+
+    @enough_memory()
     def load_weights(self, weights: State) -> None:
-        """Take what `Learner.weights` gave: a full set, or a delta on the one before it."""
+        """Take what `weights` gave: a full set, or a delta on the one before it."""
         self._load_dense(weights["dense"])
         self.table.apply(weights)
+
+    def _dense(self) -> State:
+        return {name: t.cpu().numpy().copy() for name, t in self.ranker.state_dict().items()}
 
     def _load_dense(self, dense: State) -> None:
         self.ranker.load_state_dict({name: torch.tensor(array) for name, array in dense.items()})
