@@ -16,7 +16,7 @@ from nearline.serving.errors import NotReady, RequestError
 from nearline.serving.metrics import Metrics
 from nearline.serving.ranker import Ranker
 
-_GUARDED = {"security": [{"token": []}, {}]}
+_GUARDED: dict[str, object] = {"security": [{"token": []}, {}]}
 _RETRY = {"Retry-After": "1"}
 
 
