@@ -62,6 +62,9 @@ class Metrics(Collector):
         status = self._ranker.status()
         yield GaugeMetricFamily("nearline_ready", "1 if it can rank.", status.release is not None)
         yield GaugeMetricFamily("nearline_pinned", "1 during a rollback.", status.pinned)
+        yield GaugeMetricFamily(
+            "nearline_users_stale", "1 while it cannot follow the users.", status.users_stale
+        )
         yield CounterMetricFamily("nearline_release_swaps", "Releases taken up.", status.swaps)
         yield CounterMetricFamily(
             "nearline_releases_refused", "Releases that were torn or corrupt.", status.refused

@@ -15,6 +15,7 @@ from nearline.serving.errors import NotReady
 from nearline.serving.ranking import Rankings
 from nearline.serving.settings import ServingSettings
 from nearline.serving.users import Users
+from stream.duration import NEVER
 from stream.errors import RunError
 from trainers.checkpoints import Checkpoints
 
@@ -31,6 +32,7 @@ class Status(NamedTuple):
     swaps: int
     refused: int
     pinned: bool
+    users_stale: bool
 
 
 class Ranker:
@@ -95,8 +97,15 @@ class Ranker:
     def status(self) -> Status:
         with self._turn:
             release, rankings, releases = self._release, self._rankings, self._releases
-            clocks = (release.clock, rankings.users.clock) if release and rankings else (0, 0)
-            return Status(self.release, *clocks, self._swaps, releases.refused, releases.pinned)
+            return Status(
+                release=self.release,
+                release_clock=release.clock if release else NEVER,
+                users_clock=rankings.users.clock if rankings else NEVER,
+                swaps=self._swaps,
+                refused=releases.refused,
+                pinned=releases.pinned,
+                users_stale=bool(rankings and rankings.users.trouble),
+            )
 
     def close(self) -> None:
         """Stop following."""
@@ -134,13 +143,13 @@ class Ranker:
                     self._swaps += 1
                 else:
                     self._unprepared = release
-        if self._unprepared:
+        # A first replay releases before its first checkpoint, which has the users' state.
+        if self._unprepared and self._stored_config():
             self._prepare(self._unprepared)
 
     def _prepare(self, release: NamedRelease) -> None:
         """For the first release, and for one whose config is not that of the last."""
-        config, before = self._overridden(self._stored_config() or release.config), self._rankings
-        check_changes(release.config, config, mid_replay=False)
+        config, before = self._overridden(release.config), self._rankings
         rankings = Rankings(config, Users(self._run, self._brokers), self._seed)
         rankings.warm_up(release)
         with self._turn:

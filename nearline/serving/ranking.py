@@ -15,6 +15,7 @@ from stream.columns import column
 from stream.duration import to_datetime
 from stream.events import IMPRESSION, field_column
 from trainers.exploration.explorer import Explorer, Request
+from trainers.launch import torch_threads
 
 
 class Rankings:
@@ -36,8 +37,9 @@ class Rankings:
         items = release.items.read(at, keys[:, 1])
         stages = release.stages.stages_of(exposures)
         inputs = self._inputs.build(exposures, items, stages)
-        inputs["base_rate"] = inputs["base_rate"].astype(np.float32)
-        p = release.models[query.model].score(inputs).astype(np.float64)
+        # Threads that wait for each other on a busy machine cost far more than they save.
+        with torch_threads(1):
+            p = release.models[query.model].score(inputs).astype(np.float64)
         scores = p @ self._weights[stages[0]]
 
         ts, tenure = int(at[0]), float(column(exposures, "activity")[0, TENURE])
