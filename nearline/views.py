@@ -4,14 +4,17 @@ import glob
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 from nearline.config import Config
 from nearline.metrics import create_metrics
 from stream.duration import NEVER
-from stream.events import field_column
+from stream.events import EventLayout, field_column
 from stream.logs.cells import literal
 from trainers.checkpoints import Manifest
 from trainers.lake import RAW, schemas
+from trainers.outages.ranges import OPEN, Range, in_force, spoiled_impressions
+from trainers.outages.requests import Requests
 
 
 def create_views(
@@ -33,18 +36,48 @@ def create_views(
     connection.execute(
         "CREATE VIEW posteriors AS SELECT *, alpha / (alpha + beta) AS mean FROM lake.posteriors"
     )
-    connection.execute(f"CREATE VIEW samples AS {_samples(config, manifest)}")
+    ranges = ranges_of(run, config, manifest)
+    connection.from_arrow(_outages(ranges)).create("lake.outages")
+    connection.execute("CREATE VIEW outages AS FROM lake.outages ORDER BY start_ts, id")
+    connection.execute(f"CREATE VIEW samples AS {_samples(config, manifest, ranges)}")
     connection.execute(f"CREATE VIEW scored AS {_scored(config)}")
     create_metrics(connection)
 
 
-def _samples(config: Config, manifest: Manifest) -> str:
+def ranges_of(run: Path, config: Config, manifest: Manifest) -> list[Range]:
+    detected = [Range(*each) for each in manifest.trainer.get("outages", [])]
+    return in_force(detected, config.outages, Requests.read(run), config.layout)
+
+
+def _outages(ranges: list[Range]) -> pa.Table:
+    text, time = pa.string(), pa.timestamp("us")
+    return pa.table(
+        {
+            "id": pa.array([each.id for each in ranges], text),
+            "source": pa.array([each.source for each in ranges], text),
+            "task": pa.array([each.task for each in ranges], text),
+            "start_ts": pa.array([each.start for each in ranges], time),
+            "end_ts": pa.array([None if each.end == OPEN else each.end for each in ranges], time),
+            "reason": pa.array([each.reason or None for each in ranges], text),
+        }
+    )
+
+
+def _is_final(task: str, layout: EventLayout, manifest: Manifest, ranges: list[Range]) -> str:
+    ended = max(manifest.labelled_through - layout.tasks[task].window, NEVER)
+    outside = (
+        f" AND epoch_us(ts) NOT BETWEEN {start} AND {end - 1}"
+        for start, end in spoiled_impressions(ranges, task, layout)
+    )
+    return f"(epoch_us(ts) <= {ended}{''.join(outside)})::INTEGER"
+
+
+def _samples(config: Config, manifest: Manifest, ranges: list[Range]) -> str:
     layout = config.layout
     labels = [
         f"((s.labels | coalesce(c.labels, 0)) >> {bit} & 1)::INTEGER AS {quoted(name)}, "
-        f"(epoch_us(ts) <= {max(manifest.labelled_through - task.window, NEVER)})::INTEGER "
-        f"AS {quoted(name + '_final')}"
-        for bit, (name, task) in enumerate(layout.tasks.items())
+        f"{_is_final(name, layout, manifest, ranges)} AS {quoted(name + '_final')}"
+        for bit, name in enumerate(layout.tasks)
     ]
     pseudo = [quoted(f"pseudo_{task}") for task in layout.tasks]
     fields = layout.fields.categorical + layout.fields.numeric

@@ -33,15 +33,20 @@ from trainers.outcomes import (
 _BINS = 48
 
 
-def _slow(features: FeatureSettings) -> list[bool]:
+def slow_tasks(features: FeatureSettings) -> list[bool]:
     return [task.window > features.wait for task in features.layout.tasks.values()]
 
 
-def can_come_late(labels: np.ndarray, features: FeatureSettings) -> np.ndarray:
-    """`[B, T]`: the task outlasts the wait, and its ancestors that do not are set."""
-    slow, ancestors = _slow(features), features.layout.ancestors
+def can_get(labels: np.ndarray, features: FeatureSettings) -> np.ndarray:
+    """`[B, T]`: the task's ancestors that the wait settles are set."""
+    slow, ancestors = slow_tasks(features), features.layout.ancestors
     needs = np.array([sum(1 << a for a in ancestors(k) if not slow[a]) for k in range(len(slow))])
-    return (labels[:, None] & needs == needs) & slow
+    return labels[:, None] & needs == needs
+
+
+def can_come_late(labels: np.ndarray, features: FeatureSettings) -> np.ndarray:
+    """`[B, T]`: the sample can get the label, and the task outlasts the wait."""
+    return can_get(labels, features) & slow_tasks(features)
 
 
 class Delays(Stateful):
@@ -62,19 +67,33 @@ class Delays(Stateful):
         self._start = self._now = NEVER
         self._seed, self._draws = seed, 0
 
-    def observe(self, outcomes: np.ndarray, at: np.ndarray, now: int) -> None:
-        """Count a step's labels. `at` is the time of each outcome's impression."""
+    def observe(
+        self,
+        outcomes: np.ndarray,
+        at: np.ndarray,
+        now: int,
+        counted: np.ndarray,
+        whole_since: np.ndarray,
+    ) -> None:
+        """Count a step's `counted` labels. `at` is the time of each outcome's impression.
+
+        A bin stands still while its delay reaches back beyond the task's `whole_since`.
+        """
         features = self._features
         # A short memory, since a young run has seen only the short delays.
         kept = 0.5 ** (4 * (now - self._now) / features.hold)
-        self._start, self._now = now if self._start == NEVER else self._start, now
+        shortest = np.column_stack([self._edges[:, 0], self._edges[:, :-1]])
+        kept = np.where(shortest <= now - whole_since[:, None], kept, 1)
+        self._start = now if self._start == NEVER and len(outcomes) else self._start
+        self._now = now
         labels, is_sample = outcomes[:, LABELS], outcomes[:, KIND] == SAMPLE
         self._counts *= kept
-        self._chances = self._chances * kept + can_come_late(labels[is_sample], features).sum(0)
-        flags = task_flags(labels, len(self._counts))
+        chances = can_come_late(labels[is_sample], features) & counted[is_sample]
+        self._chances = self._chances * kept[:, 0] + chances.sum(0)
+        flags = task_flags(labels, len(self._counts)) & counted
         self._counts[:, 0] += flags[is_sample].sum(0)
         delays = outcomes[:, KNOWN] - features.lateness - at
-        for task in np.flatnonzero(_slow(features)):
+        for task in np.flatnonzero(slow_tasks(features)):
             late = delays[(outcomes[:, KIND] == CORRECTION) & flags[:, task]]
             bins = np.searchsorted(self._edges[task, :-1], late)
             self._counts[task] += np.bincount(bins, minlength=_BINS + 1)
@@ -94,12 +113,14 @@ class Delays(Stateful):
         unforeseen = (outcomes[:, KIND] == CORRECTION) & (
             outcomes[:, KNOWN] - at > at - self._start
         )
-        per_label = np.maximum(self._chances / (self._counts.sum(1) + 1), 1) * _slow(self._features)
+        per_label = np.maximum(self._chances / (self._counts.sum(1) + 1), 1) * slow_tasks(
+            self._features
+        )
         return task_flags(outcomes[:, LABELS] * unforeseen, len(per_label)) * per_label
 
-    def revisits(self, samples: np.ndarray, at: np.ndarray) -> np.ndarray:
-        """An outcome for each sample and task whose label can come late."""
-        rows, tasks = np.nonzero(can_come_late(samples[:, LABELS], self._features))
+    def revisits(self, samples: np.ndarray, at: np.ndarray, counted: np.ndarray) -> np.ndarray:
+        """An outcome for each sample and `counted` task whose label can come late."""
+        rows, tasks = np.nonzero(can_come_late(samples[:, LABELS], self._features) & counted)
         self._draws += 1
         delays = np.random.default_rng([self._seed, 0, self._draws]).random(len(rows))
         for task in np.unique(tasks):
@@ -115,7 +136,7 @@ class LateLoss(nn.Module):
 
     def __init__(self, features: FeatureSettings) -> None:
         super().__init__()
-        slow, ancestors = _slow(features), features.layout.ancestors
+        slow, ancestors = slow_tasks(features), features.layout.ancestors
         self.chains = Chains(
             [[*takewhile(slow.__getitem__, ancestors(k))] for k in range(len(slow))]
         )

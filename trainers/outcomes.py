@@ -25,6 +25,11 @@ def task_flags(labels: np.ndarray, tasks: int) -> np.ndarray:
     return labels[:, None] >> np.arange(tasks) & 1 == 1
 
 
+def task_bits(flags: np.ndarray) -> np.ndarray:
+    """`[B, T]` booleans as `[B]` bits."""
+    return flags @ (1 << np.arange(flags.shape[1]))
+
+
 class OutcomeQueue(Stateful):
     """A binary heap, since revisits are queued out of order."""
 

@@ -13,6 +13,7 @@ from trainers.delays import Delays
 from trainers.held import HeldInputs
 from trainers.lake import Lake
 from trainers.learner import Learner, Step
+from trainers.outages.pauses import Pauses
 from trainers.outcomes import KIND, KNOWN, LABELS, REVISIT, SAMPLE, SERIAL, OutcomeQueue, task_flags
 from trainers.settings import TrainerSettings
 
@@ -46,11 +47,13 @@ class Schedule(Stateful):
         features: FeatureSettings,
         learners: dict[str, Learner],
         held: HeldInputs,
+        pauses: Pauses,
         lake: Lake,
         seed: int,
     ) -> None:
         self._settings, self._tasks = settings, list(features.layout.tasks)
         self._learners, self._held, self._lake = learners, held, lake
+        self._features, self._pauses = features, pauses
         self._unscored = BatchQueue()
         self._unlearned = OutcomeQueue()
         self._delays = Delays(features, seed)
@@ -118,30 +121,49 @@ class Schedule(Stateful):
         early = np.isin(outcomes[:, SERIAL], outcomes[:samples, SERIAL])
         early[:samples] = False
         self._unlearned.push(outcomes[early])
-        outcomes = outcomes[~early]
+        outcomes, rows, counted = self._trusted(outcomes[~early], now)
+        samples = int(np.count_nonzero(outcomes[:, KIND] == SAMPLE))
+        targets = self._targets(outcomes, rows, counted, samples, now)
+        if not len(outcomes):
+            return
 
-        rows, weights = self._held.rows(outcomes[:, SERIAL]), self._held.table["weights"]
         # An old row's own base rate lacks the late labels since, for which the model would make up.
-        inputs = self._held.take(rows)
+        inputs, weights = self._held.take(rows), self._held.table["weights"]
         self._base_rate = inputs["base_rate"][samples - 1].copy() if samples else self._base_rate
         inputs["base_rate"][samples:] = self._base_rate
-        targets = self._targets(outcomes, rows, samples, now)
-        counted = np.ones((samples, len(self._tasks)), np.bool_)
-        step = Step(inputs, *targets, samples, now, size, counted, outcomes[:, SERIAL].copy())
+        serials = outcomes[:, SERIAL].copy()
+        step = Step(inputs, *targets, samples, now, size, counted[:samples], serials)
         for watcher in self.watchers:
             watcher(step)
         for index, learner in enumerate(self._learners.values()):
             weights[rows[:samples], index] = learner.learn(step, weights[rows[samples:], index])
 
+    def _trusted(self, outcomes: np.ndarray, now: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The outcomes that a pause leaves anything to teach, their rows, and for which tasks.
+
+        An impression that has waited into an outage loses its later corrections and revisits
+        alike. So they stay in proportion, whether the missing labels come afterwards or never.
+        """
+        rows, features = self._held.rows(outcomes[:, SERIAL]), self._features
+        at, is_sample = self._held.table["at"][rows], outcomes[:, KIND] == SAMPLE
+        until = np.where(is_sample, at + features.wait, outcomes[:, KNOWN] - features.lateness)
+        counted = self._pauses.counted(at, until, now)
+        if counted.all():
+            return outcomes, rows, counted
+        taught = is_sample[:, None] | task_flags(outcomes[:, LABELS], len(self._tasks))
+        kept = (counted & taught).any(axis=1)
+        self._held.table["weights"][rows[is_sample & ~kept]] = 0
+        return outcomes[kept], rows[kept], counted[kept]
+
     def _targets(
-        self, outcomes: np.ndarray, rows: np.ndarray, samples: int, now: int
+        self, outcomes: np.ndarray, rows: np.ndarray, counted: np.ndarray, samples: int, now: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A `Step`'s `labels`, `in_time` and `expected`. Queues its samples' revisits."""
         delays, late_share = self._delays, self._held.table["late_share"]
         at, in_time = self._held.table["at"][rows], delays.in_time().astype(np.float32)
         late_share[rows[:samples]] = 1 - in_time
-        delays.observe(outcomes, at, now)
-        self._unlearned.push(delays.revisits(outcomes[:samples], at[:samples]))
+        delays.observe(outcomes, at, now, counted, self._pauses.whole_since(now))
+        self._unlearned.push(delays.revisits(outcomes[:samples], at[:samples], counted[:samples]))
 
         flags = task_flags(outcomes[:, LABELS], len(self._tasks))
         revisit = outcomes[:, KIND, None] == REVISIT

@@ -1,7 +1,6 @@
 """The trainer: one per run, it sees all users and owns what they share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from features.counters import IMPRESSION_BIT
+from features.counters import IMPRESSION_BIT, UNSEEN
 from features.feed import DESCRIPTION, Feed
 from features.inputs import InputBuilder
 from features.items import ItemStatistics
@@ -27,10 +26,22 @@ from stream.state import Stateful
 from trainers.bandits import Posteriors
 from trainers.held import HeldInputs
 from trainers.lake import Lake
+from trainers.launch import torch_threads
 from trainers.learner import Learner
 from trainers.merge import ShardMerge
+from trainers.outages.pauses import Pauses
 from trainers.outages.settings import OutageSettings
-from trainers.outcomes import CORRECTION, KIND, KNOWN, LABELS, SAMPLE, SERIAL, WIDTH, make_outcomes
+from trainers.outcomes import (
+    CORRECTION,
+    KIND,
+    KNOWN,
+    LABELS,
+    SAMPLE,
+    SERIAL,
+    WIDTH,
+    make_outcomes,
+    task_bits,
+)
 from trainers.schedule import Schedule
 from trainers.settings import BanditSettings, ModelSettings, TrainerSettings
 
@@ -48,6 +59,7 @@ class Trainer(Stateful):
         "_held",
         "_waiting",
         "_schedule",
+        "outages",
     )
 
     def __init__(
@@ -78,18 +90,16 @@ class Trainer(Stateful):
         self._inputs = InputBuilder(features)
         self._held = HeldInputs(features, len(models))
         self._waiting = BatchQueue()  # the lake's rows of the exposures that are not yet samples
-        self._schedule = Schedule(settings, features, self.learners, self._held, lake, seed)
+        self.outages = Pauses(outages or OutageSettings(), features, lake, run)
+        self._reward = features.layout.kinds[bandits.reward_task(features.layout)]
+        self._schedule = Schedule(
+            settings, features, self.learners, self._held, self.outages, lake, seed
+        )
         self.watchers = self._schedule.watchers
 
-    @contextmanager
-    def threads(self) -> Iterator[None]:
+    def threads(self) -> AbstractContextManager[None]:
         """Run torch on the configured number of CPU threads, on which its last bits depend."""
-        before = torch.get_num_threads()
-        torch.set_num_threads(self._threads)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
+        return torch_threads(self._threads)
 
     @property
     def clock(self) -> int:
@@ -111,6 +121,7 @@ class Trainer(Stateful):
         With `learn_all` the models learn those too. All else still takes them at that time.
         """
         clock = min(self._merge.clock, through)
+        self.outages.read_requests(clock)
         while (known := self._merge.next_summary()) is not None and known <= clock:
             self._take_in(known)
             self.summarise([self._merge.pop("summaries", known)], complete=True)
@@ -121,6 +132,7 @@ class Trainer(Stateful):
                 make_outcomes(np.full(len(ahead), clock), SAMPLE, serial, labels)
             )
         self._schedule.run(clock, score_all, learn_all)
+        self.items.paused_since = self.outages.hidden_since(np.array([clock]))[0]
         self.items.expire(clock)
         self.posteriors.expire(clock)
 
@@ -128,6 +140,7 @@ class Trainer(Stateful):
         return {
             "device": self.device.type,
             "unheld_corrections": self.unheld,
+            "outages": list(self.outages.detected),
             "models": {
                 name: {"learned": m.learned, "set_aside": m.set_aside, "embeddings": len(m.table)}
                 for name, m in self.learners.items()
@@ -141,6 +154,8 @@ class Trainer(Stateful):
             return
         window, period = column(summary, "window"), int(column(summary, "period")[0])
         self.stages.fit(period, window, column(summary, "first_seen"))
+        if self.stages.reference == period and self.outages.spoil_stages(period):
+            self.stages.reference = None
         rows = {
             **{name: summary[name] for name in ("period", "user_id")},
             "stage": pa.array(STAGES).take(self.stages.stages(window)),
@@ -163,14 +178,17 @@ class Trainer(Stateful):
         at, rows = np.zeros((2, 0), np.int64)
         if exposures:
             at, rows = column(exposures, "at"), held.add(column(exposures, "serial"))
-            held.table["keys"][rows] = column(exposures, "keys")
+            held.table["keys"][rows], held.table["at"][rows] = column(exposures, "keys"), at
 
         # 2. Read the items' statistics for the exposures, between the outcomes' writes.
         outcomes = self._outcomes(samples, corrections)
         known, labels = outcomes[:, KNOWN].copy(), outcomes[:, LABELS]
         is_sample = outcomes[:, KIND] == SAMPLE
         earlier, items = held.rows(outcomes[:, SERIAL]), held.table["keys"][:, 1]
-        marks = labels << 1 | is_sample * IMPRESSION_BIT
+        shown = held.table["at"][earlier]
+        self.outages.observe(outcomes, shown, held.table["keys"][earlier, 0])
+        paused = task_bits(~self.outages.counted(shown, shown + self._features.wait, known))
+        marks = (labels & ~paused) << 1 | is_sample * (IMPRESSION_BIT | paused << UNSEEN)
         statistics = self.items.run(at, items[rows], known, items[earlier], marks)
         if exposures:
             self._expose(exposures, rows, statistics)
@@ -178,8 +196,10 @@ class Trainer(Stateful):
         # 3. Record the outcomes and move the posteriors.
         if len(outcomes):
             described = self._described(outcomes[is_sample, SERIAL])
-            inputs = held.take(earlier, ("keys", "stage", "new_until"))
-            self.posteriors.update(known, labels, is_sample, inputs, described)
+            kept = paused >> self._reward & 1 == 0
+            inputs = held.take(earlier[kept], ("keys", "stage", "new_until"))
+            trials = described if kept.all() else described.filter(kept[is_sample])
+            self.posteriors.update(known[kept], labels[kept], is_sample[kept], inputs, trials)
             self._lake.write(
                 "samples", described.append_column("labels", pa.array(labels[is_sample]))
             )
@@ -221,13 +241,14 @@ class Trainer(Stateful):
         self, exposures: pa.RecordBatch, rows: np.ndarray, items: dict[str, np.ndarray]
     ) -> None:
         at = column(exposures, "at")
-        tenure = column(exposures, "activity")[:, TENURE]
-        stage = self.stages.stages(column(exposures, "window"), seen=~np.isnan(tenure))
+        tenure, stage = column(exposures, "activity")[:, TENURE], self.stages.stages_of(exposures)
+        if (paused_for := (at[:, None] - self.outages.hidden_since(at)).clip(min=0)).any():
+            items = items | {"paused_for": paused_for}
         inputs = self._inputs.build(exposures, items, stage)
         ages = np.column_stack([np.nan_to_num(tenure), items["age"]]).astype(np.float64)
         left = self._new_for - (ages * SECOND).astype(np.int64)
         new_until = np.where(left > 0, at[:, None] + left, 0)
-        for name, values in (inputs | {"at": at, "new_until": new_until}).items():
+        for name, values in (inputs | {"new_until": new_until}).items():
             self._held.table[name][rows] = values
         self._schedule.add_exposures(exposures)
 

@@ -1,6 +1,7 @@
 """Query a run with DuckDB, also while it is being written.
 
-views: samples, predictions, scored, metrics, stages, posteriors, rejected, set_aside, alerts
+views: samples, predictions, scored, metrics, stages, posteriors, rejected, set_aside, alerts,
+  outages
 
 example:
   nearline sql runs/demo "SELECT stage, avg(click) FROM samples GROUP BY stage"

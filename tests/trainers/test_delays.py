@@ -4,7 +4,7 @@ import torch
 
 import nearline
 from nearline.config import from_plain
-from stream.duration import DAY, HOUR, MINUTE
+from stream.duration import DAY, HOUR, MINUTE, NEVER
 from tests.trainers import worlds
 from tests.trainers.steps import resume
 from trainers.delays import Delays, LateLoss, can_come_late
@@ -50,11 +50,19 @@ def outcomes(kind, known, labels):
     return make_outcomes(known, kind, np.arange(len(known)), np.full(len(known), labels))
 
 
+def counted(at):
+    return np.ones((len(at), 2), np.bool_)
+
+
+def observe(delays, rows, at, now, whole_since=NEVER):
+    delays.observe(rows, at, now, counted(at), np.full(2, whole_since))
+
+
 def having_seen(in_time, late):
     delays, zeros = Delays(SHOP, seed=0), np.zeros(in_time, np.int64)
-    delays.observe(outcomes(SAMPLE, zeros, 0b11), zeros, 0)
+    observe(delays, outcomes(SAMPLE, zeros, 0b11), zeros, 0)
     for kind in (CORRECTION, REVISIT):
-        delays.observe(outcomes(kind, late + SHOP.lateness, 0b10), 0 * late, 0)
+        observe(delays, outcomes(kind, late + SHOP.lateness, 0b10), 0 * late, 0)
     return delays
 
 
@@ -63,11 +71,19 @@ def test_the_share_in_time_is_that_of_the_labels_seen():
     np.testing.assert_allclose(shares, [1, 0.25], atol=1e-3)
 
 
+def test_after_an_outage_the_long_delays_that_cannot_yet_be_seen_are_not_forgotten():
+    delays, zeros = having_seen(1000, np.full(3000, 2 * DAY)), np.zeros(500, np.int64)
+    # In one half-life, half as many new ones keep the labels in time level.
+    now = 18 * HOUR
+    observe(delays, outcomes(SAMPLE, zeros, 0b11), zeros, now, whole_since=now - 12 * HOUR)
+    np.testing.assert_allclose(delays.in_time(), [1, 0.25], atol=1e-3)
+
+
 @pytest.mark.parametrize("mean", [10 * MINUTE, 6 * HOUR])
 def test_revisits_come_after_the_delays_that_corrections_have_had(mean):
     late = SHOP.wait + 1 + np.random.default_rng(0).exponential(mean, 20_000).astype(np.int64)
     at = np.full(20_000, 5 * DAY)
-    revisits = having_seen(100, late).revisits(outcomes(SAMPLE, at, 0b01), at)
+    revisits = having_seen(100, late).revisits(outcomes(SAMPLE, at, 0b01), at, counted(at))
     assert (revisits[:, [KIND, LABELS]] == [REVISIT, 0b10]).all()
     drawn, levels = revisits[:, KNOWN] - at - SHOP.lateness, [0.1, 0.5, 0.9]
     assert SHOP.wait <= drawn.min() <= drawn.max() <= SHOP.hold
@@ -76,7 +92,7 @@ def test_revisits_come_after_the_delays_that_corrections_have_had(mean):
 
 def test_only_corrections_slower_than_the_run_was_old_bring_their_own_negatives():
     delays, zeros = Delays(SHOP, seed=0), np.zeros(1000, np.int64)
-    delays.observe(outcomes(SAMPLE, zeros, np.repeat([0b11, 0b01], [249, 751])), zeros, 0)
+    observe(delays, outcomes(SAMPLE, zeros, np.repeat([0b11, 0b01], [249, 751])), zeros, 0)
     at = np.array([HOUR, 3 * HOUR])
     late = outcomes(CORRECTION, at + 2 * HOUR, 0b10)
     assert delays.unmatched(late, at).tolist() == [[0, 4], [0, 0]]
@@ -86,9 +102,9 @@ def test_only_corrections_slower_than_the_run_was_old_bring_their_own_negatives(
 def test_resumed_delays_draw_the_same_revisits(tmp_path):
     first, at = having_seen(10, np.arange(1, 50) * HOUR), np.zeros(100, np.int64)
     samples = outcomes(SAMPLE, at, 0b01)
-    earlier = first.revisits(samples, at)
-    resumed = resume(Delays(SHOP, seed=1), first, tmp_path).revisits(samples, at)
-    np.testing.assert_array_equal(resumed, first.revisits(samples, at))
+    earlier = first.revisits(samples, at, counted(at))
+    resumed = resume(Delays(SHOP, seed=1), first, tmp_path).revisits(samples, at, counted(at))
+    np.testing.assert_array_equal(resumed, first.revisits(samples, at, counted(at)))
     assert not np.array_equal(resumed, earlier)
 
 
