@@ -1,6 +1,7 @@
 """From the journal through a shard to the trainer's inbox, with every kind of repeat between."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from stream.packing import pack, unpack
 from stream.state import read_state, write_state
 from tests.features.random_logs import as_batch, random_log, random_settings
 from tests.features.runs import PARTS, exactly, final_clock, joined, run
+from tests.features.test_job import SETTINGS, TICK, seconds, shown
 
 SOURCES = 3
 
@@ -148,3 +150,12 @@ def test_a_gap_in_the_journal_or_the_feed_is_never_skipped():
 def test_a_foreign_message_is_named_as_such(value):
     with pytest.raises(RunError, match="something else has written"):
         unpack(value)
+
+
+def test_a_sample_is_delivered_when_the_clock_passes_its_wait():
+    log = [shown(0), shown(60 + TICK, user="bo")]
+    shard = Shard(SETTINGS)
+    shard.take(0, replace(entry(SETTINGS, [log], {0: (0, 2)}), topics={"t": 1}))
+    [delivery] = shard.deliver()
+    assert delivery.status.clock == seconds(60)
+    assert delivery.rows["samples"]["known"].to_pylist() == [seconds(65)]

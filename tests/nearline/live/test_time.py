@@ -8,6 +8,7 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from nearline.live import ingest
 from nearline.live.plan import Plan
+from nearline.live.progress import ProgressFiles
 from stream.kafka import agent
 from tests.nearline.live.faults import assert_counted_once
 from tests.nearline.live.stacks import eventually
@@ -146,3 +147,16 @@ def test_a_source_far_ahead_of_another_is_left_on_the_broker(stack_with, shop_re
     stack.topics = [slow]
     stack.send(shop_records[1::2])
     assert_counted_once(stack, running, shop_records, closed_run)
+
+
+def test_closing_after_a_silence_leaves_no_early_sample_behind(stack_with):
+    tasks = {"click": {"window": "0.1s"}}
+    stack = stack_with(partitions=[1], tasks=tasks, time={"lateness": "3s", "idle": "1s"})
+    stack.send([event("impression", 0)])
+    [ingest] = stack.start_roles(roles=["ingest"])
+    plan = eventually(lambda: Plan.read(stack.run.path), "the run is planned")
+    waited = (START + 100) * 1000
+    eventually(lambda: ProgressFiles(stack.run.path, plan).progress.floor > waited, "it has waited")
+    stack.stop(ingest)
+    stack.drain(roles=["ingest", "features"])
+    assert rows(stack.drain("--close-windows"), "SELECT user_id FROM samples") == [("ann",)]
