@@ -67,8 +67,10 @@ def corrupt(log: Path, out: Path, start: int, end: int, burst: tuple[str, str, i
             shown AS (FROM log WHERE type = 'impression' AND ts >= {start} AND ts < {end}),
             labels AS (FROM log WHERE type = '{task}'),
             marked AS (
-                SELECT *, EXISTS (FROM labels l WHERE (l.user_id, l.item_id) = (s.user_id, s.item_id)
-                    AND l.ts BETWEEN s.ts AND s.ts + 600000) AS labelled FROM shown s
+                SELECT *, EXISTS (
+                    FROM labels l WHERE (l.user_id, l.item_id) = (s.user_id, s.item_id)
+                    AND l.ts BETWEEN s.ts AND s.ts + 600000
+                ) AS labelled FROM shown s
             )
             FROM log WHERE NOT (type = '{task}' AND ts >= {start} AND ts < {end})
             UNION ALL BY NAME

@@ -78,3 +78,19 @@ def test_the_state_follows_the_active_items():
     state = statistics.state_dict()
     assert 30 <= len(state["_counts"]["table"]["key"]) <= 60
     assert 30 <= len(state["_ages"]["key"]) <= 60
+
+
+def test_a_read_gives_what_an_exposure_would_and_changes_nothing():
+    statistics, stream = ItemStatistics(SETTINGS), random_stream(0)
+    statistics.run(*stream)
+    end, items, none = max(stream[0][-1], stream[2][-1]), np.arange(1, 30), np.zeros(0, np.int64)
+    statistics.track_changes()
+    early, last, later = (statistics.read(np.full(29, t), items) for t in (0, end, end + HOUR))
+    changes = statistics.changes()
+    assert not len(changes["_ages"]["rows"]["key"]) + len(
+        changes["_counts"]["table"]["rows"]["key"]
+    )
+    assert (last["counts"][:, 1] <= early["counts"][:, 1]).all() and early["counts"].max() < 300
+    assert not early["age"].any() and later["age"].any()
+    for name, values in statistics.run(np.full(29, end + HOUR), items, none, none, none).items():
+        np.testing.assert_array_equal(later[name], values)

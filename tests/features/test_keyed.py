@@ -93,3 +93,25 @@ def test_named_rows_take_their_text_from_the_given_places():
     table = NamedRows()
     rows = table.name(keys(7, 8), pa.array(["eight", "unused", "seven"]), at=keys(2, 0))
     assert table.text(rows).to_pylist() == ["seven", "eight"]
+
+
+def test_changes_are_the_rows_touched_and_bring_a_copy_up_to_date():
+    random = np.random.default_rng(0)
+    table, copy = NamedRows(value=(np.int64,)), NamedRows(value=(np.int64,))
+
+    def contents(each):
+        names = each.text(np.arange(len(each))).to_pylist()
+        return dict(zip(names, zip(each["key"], each["value"], strict=True), strict=True))
+
+    for turn, size in enumerate([5000, 20, 20, 0, 20, 20]):
+        table.track_changes()
+        if turn == 4:
+            table.keep(table["key"] % 3 == 0)
+        names = pa.array(random.integers(0, 9000, size).astype(str))
+        rows = table.name(hash_text(names), names)
+        table["value"][rows] += 1
+        changes = table.changes()
+        assert sorted(changes["rows"]["text"]["text"].to_pylist()) == sorted(set(names.to_pylist()))
+        assert (len(changes["dropped"]) > 0) == (turn == 4)
+        copy.apply_changes(changes)
+    assert contents(copy) == contents(table)

@@ -9,7 +9,7 @@ from features.settings import FeatureSettings
 from stream.duration import HOUR, NEVER
 from stream.state import State, Stateful
 from trainers.learner import Learner, Step
-from trainers.releases.probe import Probe
+from trainers.releases.probe import NOT_FINITE, Probe
 from trainers.releases.rates import LabelRates
 from trainers.releases.settings import ReleaseSettings
 from trainers.scorer import Scorer
@@ -67,8 +67,9 @@ class Gate(Stateful):
 
         after = self._settings.reopen_after
         overdue = self.is_closed and self._closed_for >= after
-        if overruled := problems.pop(first, None) if overdue else None:
-            reason = f"the gate reopened after {after}, despite {overruled}"
+        overruled = overdue and not problems.get(first, NOT_FINITE).startswith(NOT_FINITE)
+        if overruled:
+            reason = f"the gate reopened after {after}, despite {problems.pop(first)}"
         weights = {} if first in problems else self._finite_weights(learners, problems)
 
         if first in problems:
@@ -114,5 +115,5 @@ class Gate(Stateful):
             if all(np.isfinite(a).all() for a in (weights["rows"], *weights["dense"].values())):
                 found[name] = weights
             else:
-                problems[name] = "not finite: its weights"
+                problems[name] = f"{NOT_FINITE}: its weights"
         return found

@@ -10,9 +10,12 @@ from trainers.releases.rows import Columns, LastRows
 from trainers.releases.settings import ReleaseSettings
 from trainers.scorer import Scorer
 
+NOT_FINITE = "not finite"
+
 _PER_STEP, _RECENT, _PROBE, _MEMORY = 32, 1024, 1024, 8192  # rows
 _FEWEST_ROWS = 256  # fewer are the visits of a handful of users
-_SIGMAS = 6
+# Labels come in runs, which widens the spread of a count but hardly that of a paired loss.
+_SIGMAS, _LOSS_SIGMAS = 6, 4
 _FEWEST_LABELS = 30  # of each kind, for a correlation to be near normal
 _EDGE = 1e-6
 _INPUT = "input."
@@ -67,7 +70,7 @@ class Probe(Stateful):
         return None
 
     def judge_models(self, models: Mapping[str, Scorer], strict: bool) -> dict[str, str]:
-        """What is wrong with each model that should not be released. `strict` halves the slack."""
+        """What is wrong with each model that should be held. `strict` is for after a hold."""
         if not (rows := self._rows.all()):
             return {}
         # The base rate is an input, but it is part of a release, so a candidate brings its own.
@@ -94,9 +97,9 @@ class Probe(Stateful):
         self._moments[:], self._judged = 0, {}
 
     def _problems(self, rows: Columns, model: int, strict: bool) -> Iterator[str]:
-        settings, slack = self._settings, 0.5 if strict else 1
+        settings = self._settings
         if not np.isfinite(rows["candidate"][:, model]).all():
-            yield "not finite: its predictions"
+            yield f"{NOT_FINITE}: its predictions"
         for task, name in enumerate(self._tasks):
             counted = rows["share"][:, task] > 0
             labels, share = rows["labels"][counted, task], rows["share"][counted, task]
@@ -107,7 +110,7 @@ class Probe(Stateful):
             if len(labels) < _FEWEST_ROWS:
                 continue
             if times := _miscalibrated(
-                labels, candidate, served, settings.calibration_factor, slack
+                labels, candidate, served, settings.calibration_factor, strict
             ):
                 yield f"calibration: {name} is predicted at {times:.2f} times the probe set's rate"
             for before in (served, then):
@@ -116,14 +119,17 @@ class Probe(Stateful):
 
 
 def _miscalibrated(
-    labels: np.ndarray, p: np.ndarray, before: np.ndarray, factor: float, slack: float
+    labels: np.ndarray, p: np.ndarray, before: np.ndarray, factor: float, strict: bool
 ) -> float | None:
     """Predictions over labels, if that is clearly off by over `factor`, and more than before."""
     seen, expected = max(labels.sum(), 0.5), p.sum()
     off, off_before = (abs(np.log(each.sum() / seen)) for each in (p, before))
     # The square root of a count has a standard deviation of a half.
-    is_clear = abs(np.sqrt(expected) - np.sqrt(seen)) > slack * _SIGMAS / 2
-    return expected / seen if is_clear and off > max(slack * np.log(factor), off_before) else None
+    is_clear = abs(np.sqrt(expected) - np.sqrt(seen)) > _SIGMAS / 2
+    if strict:
+        # A rare task has too few labels here to show a model that a burst has left twice too high.
+        is_clear |= abs(np.log(expected / before.sum())) > np.log(factor)
+    return expected / seen if is_clear and off > max(np.log(factor), off_before) else None
 
 
 def _worse(labels: np.ndarray, p: np.ndarray, before: np.ndarray, factor: float) -> float | None:
@@ -132,7 +138,7 @@ def _worse(labels: np.ndarray, p: np.ndarray, before: np.ndarray, factor: float)
     # By the chances of labels and not by the labels, of which a rare task may have none.
     middle = (p + before) / 2
     variance = middle * (1 - middle) * np.log(p * (1 - before) / (before * (1 - p))) ** 2
-    is_clear = loss - loss_before > _SIGMAS * np.sqrt(variance.sum())
+    is_clear = loss - loss_before > _LOSS_SIGMAS * np.sqrt(variance.sum())
     return loss / loss_before if is_clear and loss > factor * loss_before else None
 
 

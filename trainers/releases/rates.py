@@ -9,8 +9,9 @@ from trainers.releases.rows import LastRows
 
 # The reference remembers this many full steps, and says nothing until it has this many trials.
 _MEMORY, _FEWEST = 256, 200
-# The evidence for an alarm, in nats. A run with larger steps is harder to poison, so it needs more.
-_EVIDENCE, _EVIDENCE_PER_ROW = 30, 0.1
+# The nats of evidence for a rise, about 80 labels too many and so more than one keen visitor has,
+# and for a fall, about 40 too few. A run with larger steps is harder to poison, so it needs more.
+_EVIDENCE, _EVIDENCE_PER_ROW = np.array([[90], [30]]), 0.1
 _MOST_RATE = 0.99
 
 
@@ -62,10 +63,10 @@ class LabelRates(Stateful):
             evidence = self._evidence + counts[0] * per_label + counts[1] * per_trial
             enough = _EVIDENCE + _EVIDENCE_PER_ROW * size
             # The cap lets the alarm end soon after its cause.
-            self._evidence = evidence.clip(0, 2 * enough)
+            self._evidence = evidence.clip(0, 1.5 * enough)
             self._lately = (self._lately + counts) * (evidence > 0)[:, None]
-            if problem is None and evidence.max() > enough:
-                problem = self._describe(*divmod(int(evidence.argmax()), len(self._tasks)))
+            if problem is None and (evidence > enough).any():
+                problem = self._describe(*np.argwhere(evidence > enough)[0])
         return problem
 
     def settle(self, passed: bool) -> None:

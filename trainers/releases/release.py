@@ -36,11 +36,7 @@ class Release(Stateful):
         self.posteriors = Posteriors(bandits, features)
 
     def state_dict(self) -> State:
-        weights = {
-            name: model.table.export(full=True)
-            | {"dense": {n: t.cpu().numpy() for n, t in model.ranker.state_dict().items()}}
-            for name, model in self.models.items()
-        }
+        weights = {name: model.weights(full=True) for name, model in self.models.items()}
         return super().state_dict() | {"models": weights}
 
     def load_state_dict(self, state: State) -> None:
