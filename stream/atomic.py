@@ -22,6 +22,6 @@ def publish(draft: Path, target: Path) -> None:
 
 
 def write_text(target: Path, text: str) -> None:
-    draft = target.with_name(f".{target.name}.draft")
+    draft = target.with_name(f".{target.name}.new")
     draft.write_text(text)
     publish(draft, target)

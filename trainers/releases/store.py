@@ -149,7 +149,7 @@ class Store:
         if self._last is None:
             # The pointer counts too, since someone may have deleted the release that it names.
             self._last = max(map(number, [*self.names(), self.pointer("current") or "r0"]))
-        draft = self.root / "draft"
+        draft = self.root / "unfinished"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
         for part, state in parts.items():

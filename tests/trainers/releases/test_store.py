@@ -53,7 +53,7 @@ def test_no_name_is_given_twice(tmp_path):
     first, second = add(store, 1), add(store, 2)
     # As after a crash between the rename and the pointer, and in the middle of the next draft.
     store.point("current", first.name)
-    (store.root / "draft" / "full").mkdir(parents=True)
+    (store.root / "unfinished" / "full").mkdir(parents=True)
     third = add(Store(tmp_path), 3)
     store.remove(third.name)
     assert [second.name, third.name, add(Store(tmp_path), 4).name] == [
