@@ -39,7 +39,9 @@ def beside_obp(log: Path, policy: np.ndarray, scratch: Path) -> dict[str, tuple[
     pq.write_table(pa.table(table), scratch / "policy.parquet")
     ours = evaluate_policy(log, config=OBD, policy_file=scratch / "policy.parquet").estimates
 
-    raw = pyarrow.csv.read_csv(log).sort_by("timestamp")
+    raw = pyarrow.csv.read_csv(log)
+    raw = raw.append_column("id", raw["item_id"].cast(pa.string()))
+    raw = raw.sort_by([("timestamp", "ascending"), ("id", "ascending")])  # as our rows are
     given = {
         "reward": raw["click"].to_numpy(),
         "action": raw["item_id"].to_numpy(),
@@ -94,9 +96,9 @@ def coverage(logs: int, scratch: Path) -> None:
     for logging in ("uniform", "epsilon_greedy", "thompson"):
         found = defaultdict(list)
         for seed in range(logs):
-            shop = Shop(users=300, items=200, days=1, visits_per_day=1, seed=seed)
+            shop = Shop(users=6000, items=200, days=1, visits_per_day=0.05, seed=seed)
             [day] = play(shop, "new_item", BanditSettings(policy=logging))
-            means = day.chances.mean(axis=0)
+            means = day.values
             policy = np.exp(15 * means) / np.exp(15 * means).sum()
             truth = means @ policy
             pq.write_table(day.log(), scratch / "log.parquet")
@@ -118,7 +120,7 @@ def coverage(logs: int, scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--obd", type=Path, help="a folder with random/ and bts/")
-    parser.add_argument("--logs", type=int, default=120, help="for each logging policy")
+    parser.add_argument("--logs", type=int, default=100, help="for each logging policy")
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         if options.obd:

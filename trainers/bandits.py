@@ -137,14 +137,6 @@ class Posteriors(Stateful):
         return Arms(trials, successes, prior + successes, self._strength - prior + failures)
 
 
-def chance_of_being_best(arms: pa.Table, seed: int = 0, draws: int = 1000) -> np.ndarray:
-    """How often Thompson sampling picks each of one machine's arms."""
-    random = np.random.default_rng(seed)
-    alpha, beta = arms["alpha"].to_numpy(), arms["beta"].to_numpy()
-    picks = [random.beta(alpha, beta).argmax() for _ in range(draws if len(arms) else 0)]
-    return np.bincount(np.array(picks, np.int64), minlength=len(arms)) / draws
-
-
 class _Counts(Stateful):
     """Trials and successes that decay in event time, for arms that come and go."""
 

@@ -8,6 +8,8 @@ from stream.duration import DAY, HOUR, Duration
 from stream.errors import ConfigError, check_range
 from stream.events import EventLayout
 
+Policy = Literal["thompson", "ucb", "epsilon_greedy", "explore_then_commit", "greedy", "uniform"]
+
 
 @dataclass(frozen=True)
 class ModelSettings:
@@ -68,9 +70,7 @@ class BanditSettings:
     half_life: Duration = Duration(7 * DAY)
     prior_strength: float = 20.0
 
-    policy: Literal[
-        "thompson", "ucb", "epsilon_greedy", "explore_then_commit", "greedy", "uniform"
-    ] = "thompson"
+    policy: Policy | None = None  # for both bandits; by default each has its own
     item_share: float = 0.1
     user_share: float = 0.2
     depth: int = 10

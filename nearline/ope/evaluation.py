@@ -1,7 +1,7 @@
 """Evaluating a policy: which impressions count, the estimates, and how far to trust them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -94,8 +94,7 @@ def evaluate_policy(
     elif policy == "model":
         target = targets.by_model(log)
     elif policy:
-        bandits = replace(settings.bandits, reward=task, policy=policy)  # type: ignore[arg-type]
-        target = targets.bandit(log, among, replace(settings, bandits=bandits))
+        target = targets.bandit(log, among, policy, task, settings)
     item = log.items[1]
     probability = (target.probability(item) if target else _given(log, usable))[usable]
     if not probability.any():

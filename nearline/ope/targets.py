@@ -44,12 +44,11 @@ def uniform(log: Logged, among: str) -> Target:
     return Target(offer, of_entry, item, 1 / np.bincount(of_entry)[of_entry])
 
 
-def bandit(log: Logged, among: str, config: Config) -> Target:
+def bandit(log: Logged, among: str, name: str, task: str, config: Config) -> Target:
     """One machine whose arms are the items, with the posteriors that the log had given by then."""
     settings, features = config.bandit_settings, config.feature_settings
-    task = settings.reward_task(config.layout)
-    settings = replace(settings, category=None, new_for=Duration(features.expiry))
-    posteriors, policy = Posteriors(settings, features), POLICIES[settings.policy]
+    settings = replace(settings, reward=task, category=None, new_for=Duration(features.expiry))
+    posteriors, policy = Posteriors(settings, features), POLICIES[name]
     keys, item = log.items
     known = log.ts + max(features.wait, config.tasks[task].window) + features.lateness
     labels = log.numbers("reward").astype(np.int64) << config.layout.kinds[task]

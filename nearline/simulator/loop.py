@@ -34,6 +34,7 @@ class Played:
     """A day's picks, in order of time."""
 
     items: np.ndarray  # the ids of the items on offer
+    values: np.ndarray  # [items]: the true probability of a click, over all who might visit
     ts: np.ndarray  # microseconds
     user: np.ndarray  # ids
     chances: np.ndarray  # [picks, items]: the true probability of a click
@@ -110,14 +111,16 @@ class _Loop:
         spins: np.random.Generator,
     ) -> Played:
         users, items = self._users, self._items
-        pairs = [each.ravel() for each in np.meshgrid(user, offered, indexing="ij")]
+        active = np.flatnonzero(users.activity())
+        pairs = [each.ravel() for each in np.meshgrid(active, offered, indexing="ij")]
         zeros = np.zeros(len(pairs[0]), np.int64)
         shown = Impressions(zeros, zeros, pairs[0], pairs[1], page=zeros, position=zeros + 1)
-        true = chances(self._shop, day, users, items, shown).click.reshape(len(user), -1)
-        user, ts, true = (each.repeat(_PICKS_PER_VIEW, axis=0) for each in (user, ts, true))
+        true = chances(self._shop, day, users, items, shown).click.reshape(-1, len(offered))
+        values = np.average(true, axis=0, weights=users.activity()[active])
+        user, ts = user.repeat(_PICKS_PER_VIEW), ts.repeat(_PICKS_PER_VIEW)
         ts = ts + np.arange(len(ts)) % _PICKS_PER_VIEW  # equal times would make repeats
         order = np.argsort(ts, kind="stable")
-        user, ts, true = user[order], ts[order], true[order]
+        user, ts, true = user[order], ts[order], true[active.searchsorted(user[order])]
 
         user_keys = hash_text(_text(users.id[user]))
         keys, categories = (hash_text(_text(each[offered])) for each in (items.id, items.category))
@@ -134,11 +137,12 @@ class _Loop:
                 if machine not in slates:
                     request = Request(now, machine, 0, keys, ages, categories, scores)
                     slates[machine] = explorer.slates(request)
-                slate = slates[machine].draw(spins)
+                slate = slates[machine].draw(spins, 1)
                 picked[row], propensity[row] = slate.order[0], slate.propensities[0]
             click[rows] = draws[rows] < true[rows, picked[rows]]
             self.record(ts[rows], user[rows], offered[picked[rows]], click[rows])
-        return Played(items.id[offered], ts, users.id[user], true, picked, propensity, click)
+        picks = ts, users.id[user], true, picked, propensity, click
+        return Played(items.id[offered], values, *picks)
 
     def record(self, ts: np.ndarray, user: np.ndarray, item: np.ndarray, click: np.ndarray) -> None:
         """Hold impressions until their wait is over."""

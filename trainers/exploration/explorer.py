@@ -35,13 +35,14 @@ class Explorer:
 
     def slates(self, request: Request) -> Slates:
         settings, posteriors = self._settings, self._posteriors
-        policy, new_for = POLICIES[settings.policy], self._new_for(request.ts)
+        new_for = self._new_for(request.ts)
         bandits = []
         is_new = ~(request.item_ages > new_for)
         if settings.item_share and is_new.any():
             arms = posteriors.of_items(request.items[is_new], self._clock)
             arm = np.where(is_new, is_new.cumsum() - 1, -1)
-            bandits.append(Bandit(settings.item_share, policy(arms, settings), arm))
+            chances = POLICIES[settings.policy or "thompson"](arms, settings)
+            bandits.append(Bandit(settings.item_share, chances, arm))
         categories = request.categories
         if settings.user_share and categories is not None and not request.user_age > new_for:
             has_one = categories != NO_KEY
@@ -49,7 +50,9 @@ class Explorer:
             if len(offered) > 1:
                 arms = posteriors.of_user(request.user, offered, self._clock)
                 arm = np.where(has_one, offered.searchsorted(categories), -1)
-                bandits.append(Bandit(settings.user_share, policy(arms, settings), arm))
+                # One user gives too few trials for wide exploration to pay.
+                chances = POLICIES[settings.policy or "epsilon_greedy"](arms, settings)
+                bandits.append(Bandit(settings.user_share, chances, arm))
         return Slates(request.scores, bandits, settings.depth)
 
     def _new_for(self, ts: int) -> float:

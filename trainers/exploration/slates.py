@@ -50,10 +50,11 @@ class Slates:
         self._pushed = np.zeros((depth + 1, count + 1), np.int64)
         _tally(self._wheel, spins, self._in_slot, self._pushed, *self._scratch())
 
-    def draw(self, random: np.random.Generator) -> Slate:
-        count, depth = len(self._by_score), self._depth
-        if not depth:
-            return Slate(self._by_score, np.ones(count))
+    def draw(self, random: np.random.Generator, slots: int | None = None) -> Slate:
+        """A slate of all the candidates, or only its first `slots`."""
+        count = len(self._by_score[:slots])
+        if not self._depth:
+            return Slate(self._by_score[:count], np.ones(count))
         head, arcs, placed = self._scratch()
         spin, ticks = int(random.integers(_TICKS)), np.empty(count)
         order = np.empty(count, np.int64)
@@ -161,10 +162,12 @@ def _deal(
     ticks: np.ndarray,
 ) -> None:
     _fill(wheel, spin, head, arcs, placed)
-    for slot, rank in enumerate(head):
-        order[slot], ticks[slot] = rank, in_slot[slot, rank]
-    slot = len(head)
-    for rank in range(len(placed)):
-        if not placed[rank]:
+    rank = 0
+    for slot in range(len(order)):
+        if slot < len(head):
+            order[slot], ticks[slot] = head[slot], in_slot[slot, head[slot]]
+        else:
+            while placed[rank]:
+                rank += 1
             order[slot], ticks[slot] = rank, pushed[slot - rank, rank]
-            slot += 1
+            rank += 1

@@ -171,6 +171,13 @@ def test_a_request_adds_no_row_to_any_table(posteriors):
     assert sizes() == before and len(before) == 4
 
 
+@pytest.mark.parametrize("slots", [1, 5, 7, 20])
+def test_a_short_slate_is_the_start_of_the_whole_one(posteriors, slots):
+    slates = explorer(posteriors, item_share=0.5, depth=5).slates(request())
+    whole, short = (slates.draw(np.random.default_rng(1), each) for each in (None, slots))
+    assert [each[:slots].tolist() for each in whole] == [each.tolist() for each in short]
+
+
 def test_the_shares_cannot_exceed_all_slots():
     with pytest.raises(ConfigError, match="add up to at most 1"):
         from_plain({"bandits": {"item_share": 0.6, "user_share": 0.5}})
