@@ -108,6 +108,12 @@ def evaluate_policy(
     estimates = estimate(rewards, propensity, probability, predicted, expected, cluster, level)
     weight, ones = probability / propensity, np.ones(len(rewards))
     size = estimates["ips"].effective_sample_size
+    warnings = list(_warnings(rewards, propensity, weight, cluster, size))
+    if target and (unseen := target.mean(np.append(np.zeros(len(log.items[0])), 1))[usable]).any():
+        warnings.append(
+            f"the policy gives {100 * unseen.mean():.3g}% of its slots to items that are nowhere "
+            "in the log: check their ids"
+        )
     return Evaluation(
         policy=policy or chosen[0],
         reward=task,
@@ -120,7 +126,7 @@ def evaluate_policy(
         mean_weight=float(weight.mean()),
         max_weight=float(weight.max()),
         left_out=left_out,
-        warnings=list(_warnings(rewards, propensity, weight, cluster, size)),
+        warnings=warnings,
     )
 
 

@@ -1,5 +1,6 @@
 """A policy from the user's own table of probabilities."""
 
+import re
 from pathlib import Path
 
 import duckdb
@@ -103,8 +104,11 @@ def _typed(
         WHEN NOT coalesce({typed("probability")} BETWEEN 0 AND 1, false)
         THEN 'probability must be a number from 0 to 1, not ' || coalesce(
             '"' || left({found["probability"]}, 40) || '"', 'empty') END)"""
-    query = f"SELECT line, {fault} AS why FROM {chunk.rows} WHERE why IS NOT NULL ORDER BY line"
+    lines = f"{chunk.rows} WHERE fault IS DISTINCT FROM 'line above the header'"
+    query = f"SELECT line, {fault} AS why FROM {lines} AND why IS NOT NULL ORDER BY line"
     if bad := db.execute(f"{query} LIMIT 1").fetchone():
-        raise InputError(f"{path}:{bad[0]}: {bad[1]}")
-    rows = db.sql(f"SELECT {', '.join(map(typed, found))} FROM {chunk.rows} ORDER BY line")
+        has_comma = re.search(r'"\d*,\d+"', bad[1])
+        remedy = '; for decimal commas in CSV, set [input] decimal = ","' if has_comma else ""
+        raise InputError(f"{path}:{bad[0]}: {bad[1]}{remedy}")
+    rows = db.sql(f"SELECT {', '.join(map(typed, found))} FROM {lines} ORDER BY line")
     return rows.to_arrow_table().rename_columns(list(found))

@@ -105,7 +105,9 @@ def test_items_are_on_offer_in_their_day_or_in_the_whole_log(tmp_path):
 
 
 def test_a_column_and_a_table_of_one_policy_agree(log, tmp_path):
-    table = written(tmp_path, "Item ID;position;probability\na;1;1\nb;2.0;1\nc;3;1\nb;1;0\n")
+    table = written(
+        tmp_path, "My policy\n\nItem ID;position;probability\na;1;1\nb;2.0;1\nc;3;1\nb;1;0\n"
+    )
     of_table = values(evaluate_policy(log, config=EVENTS, policy_file=table, position=2))
     of_column = values(evaluate_policy(log, config=EVENTS, policy_column="mine", position=2))
     assert of_table == of_column | {"dr": pytest.approx(0.2, abs=0.06)}
@@ -117,6 +119,7 @@ def test_a_table_may_vary_by_context_and_name_items_that_the_log_lacks(run, tmp_
     result = evaluate_policy(run, policy_file=table)
     assert values(result)["ips"] == pytest.approx((0.6 + 0.05) / 2, abs=0.04)
     assert "poor overlap: the weights average 0.75" in result.warnings[0]
+    assert "gives 25% of its slots to items that are nowhere in the log" in result.warnings[-1]
 
 
 @pytest.mark.parametrize(
@@ -125,6 +128,7 @@ def test_a_table_may_vary_by_context_and_name_items_that_the_log_lacks(run, tmp_
         ("item_id,probability\na,0.5\nb,0.4", "adds up to 0.9"),
         ("item_id,probability\na,0.5\nb,half", r'csv:3: probability .* not "half"'),
         ("item_id,probability\na,1.5\nb,-0.5", "csv:2: probability must be a number from 0 to 1"),
+        ("item_id;probability\na;0,5\nb;0,5", 'csv:2: .*decimal = ","'),
         ("item_id,probability\n,1", "csv:2: missing item_id"),
         ("item_id,country,probability\na,de,0.5\na,fr,0.5", "'a' more than once.*page"),
         ("item_id,page,probability\na,x,1", "has no row with the page of 885 of 1,800"),
