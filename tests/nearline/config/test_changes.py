@@ -51,6 +51,8 @@ def test_every_refused_change_is_named_at_once_and_no_allowed_one():
         'trainer = { batch_size = 7, tick = "1m", device = "cpu", threads = 2 }',
         "models.main = { learning_rate = 0.01, admit_after = 1, embedding_memory_mb = 1 }",
         "bandits.prior_strength = 2",
+        'bandits = { policy = "ucb", c = 1, epsilon = 0.5, decay = 9, commit_after = 1 }',
+        "bandits = { item_share = 0.3, user_share = 0, depth = 4 }",
         'input.time_zone = "Asia/Shanghai"',
         'time = { idle = "1m", wait = "600s" }',
         'bandits.reward = "click"',
