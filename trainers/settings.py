@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from stream.duration import DAY, HOUR, Duration
 from stream.errors import ConfigError, check_range
-from stream.events import EventLayout
+
+if TYPE_CHECKING:
+    from stream.events import EventLayout
 
 Policy = Literal["thompson", "ucb", "epsilon_greedy", "explore_then_commit", "greedy", "uniform"]
 
@@ -99,5 +101,5 @@ class BanditSettings:
         if self.half_life <= 0:
             raise ConfigError("half_life must be longer than 0s")
 
-    def reward_task(self, layout: EventLayout) -> str:
+    def reward_task(self, layout: "EventLayout") -> str:
         return self.reward or next(iter(layout.tasks))
