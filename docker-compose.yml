@@ -1,4 +1,4 @@
-# A simulated shop, learned from through Kafka. docs/deployment.md explains it.
+# A simulated shop, learned from through Kafka and served. docs/deployment.md explains it.
 #
 #   docker compose up -d                  # the trainer on the CPU
 #   docker compose --profile gpu up -d    # on an NVIDIA GPU instead
@@ -67,7 +67,7 @@ services:
       retries: 4
       start_period: 1m
 
-  # The log, its config and the topics. Done again, it changes nothing.
+  # The log, its config, the server's token and the topics. Done again, it changes nothing.
   setup:
     <<: *nearline
     restart: "no"
@@ -81,6 +81,8 @@ services:
       - |
         nearline simulate --out /shop \
           --users ${SHOP_USERS:-4000} --items ${SHOP_ITEMS:-2000} --days ${SHOP_DAYS:-14}
+        [ -s /shop/token ] ||
+          (umask 077 && python -c 'import secrets; print(secrets.token_urlsafe())' >/shop/token)
         python -c '
         from stream.kafka.access import Access
         from stream.kafka.cluster import Cluster
@@ -134,6 +136,27 @@ services:
         reservations:
           devices:
             - {driver: nvidia, count: 1, capabilities: [gpu]}
+
+  # Within its container it listens on every address, and so needs the token.
+  serve:
+    <<: *nearline
+    restart: unless-stopped
+    stop_grace_period: 1m
+    ports:
+      - 127.0.0.1:${SERVE_PORT:-8000}:8000
+    volumes:
+      - shop:/shop:ro
+      - runs:/runs:ro
+    # Ingest has made the run's folder by the time it is healthy.
+    depends_on:
+      ingest: {condition: service_healthy}
+    command: nearline serve /runs/shop --host 0.0.0.0 --port 8000 --token-file /shop/token
+    healthcheck:
+      test: python -c 'import urllib.request as u; u.urlopen("http://127.0.0.1:8000/healthz")'
+      interval: 10s
+      timeout: 5s
+      retries: 3
+      start_period: 3m
 
 volumes:
   kafka:

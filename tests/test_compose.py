@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import httpx
 import pytest
 from kafka import KafkaConsumer, TopicPartition
 
@@ -74,9 +75,12 @@ def test_state_is_on_named_volumes_and_the_roles_share_the_run(every_service):
     assert given("--config") == {volume(every_service["ingest"], "/shop/config.toml")}
     for name in ("setup", "traffic"):
         assert volume(every_service[name], "/shop") == ("shop", "/shop", False)
+    serve = every_service["serve"]
+    assert volume(serve, serve["command"][2]) == ("runs", "/runs/shop", True)
+    assert volume(serve, serve["command"][-1]) == ("shop", "/shop/token", True)
 
 
-@pytest.mark.parametrize("name", ["kafka", *ROLES])
+@pytest.mark.parametrize("name", ["kafka", "serve", *ROLES])
 def test_a_lasting_service_is_watched_restarted_and_given_time_to_save(every_service, name):
     service = every_service[name]
     assert service["healthcheck"]["test"]
@@ -89,7 +93,8 @@ class Stack(ExitStack):
 
     def __init__(self, folder, **variables):
         super().__init__()
-        self.folder, self.ports = folder, {port: free_port() for port in ("19092", "9092", "9093")}
+        self.folder = folder
+        self.ports = {port: free_port() for port in ("19092", "9092", "9093", "8000")}
         self.services = services(**variables)
         self.address = self.moved("kafka:19092")
         self.containers = {}
@@ -103,6 +108,7 @@ class Stack(ExitStack):
             lambda found: str(places.get(found[1], self.folder / found[1])),
             text,
         )
+        text = str({"0.0.0.0": HOST, **self.ports}.get(text, text))
         ports = "|".join(self.ports)
         return re.sub(rf"[\w.]*:({ports})\b", lambda found: f"{HOST}:{self.ports[found[1]]}", text)
 
@@ -132,7 +138,13 @@ class Stack(ExitStack):
     def is_healthy(self, container):
         kind, check = self.services[container.partition("-")[0]]["healthcheck"]["test"]
         assert kind == "CMD-SHELL"
-        return subprocess.run(["sh", "-c", self.moved(check, container)]).returncode == 0
+        command = ["sh", "-c", self.moved(check, container)]
+        return subprocess.run(command, env=self._environment, capture_output=True).returncode == 0
+
+    def rank(self, token):
+        address, request = self.moved("http://serve:8000/rank"), {"items": ["i1", "i2"]}
+        headers = {"Authorization": f"Bearer {token}"}
+        return httpx.post(address, json=request, headers=headers, trust_env=False, timeout=PATIENCE)
 
     def count(self, view):
         query = ["sql", self.moved("/runs/shop"), f"SELECT count(*) AS n FROM {view}"]
@@ -154,7 +166,7 @@ class Stack(ExitStack):
             time.sleep(1)
 
 
-def test_the_services_learn_the_shop_and_a_second_start_publishes_nothing(tmp_path):
+def test_the_services_learn_and_serve_the_shop_and_a_second_start_publishes_nothing(tmp_path):
     small = {"SHOP_USERS": "40", "SHOP_ITEMS": "30", "SHOP_DAYS": "1", "SHOP_SPEED": "40000"}
     with Stack(tmp_path, **small, FEATURE_WORKERS="2") as stack:
         stack.start_kafka()
@@ -165,17 +177,23 @@ def test_the_services_learn_the_shop_and_a_second_start_publishes_nothing(tmp_pa
             stack.start(name)
         assert len(stack.containers) == 4
         stack.until(lambda: all(map(stack.is_healthy, stack.containers)))
+        assert not stack.is_healthy("serve-0")
+        stack.start("serve")
         stack.finish("traffic")
-        stack.until(lambda: stack.count("samples"))
+        stack.until(lambda: stack.count("samples") and stack.is_healthy("serve-0"))
+        token = Path(stack.moved("/shop/token")).read_text().strip()
+        stack.until(lambda: stack.rank(token).is_success)
+        assert stack.rank("another").status_code == 401
 
         published = stack.published()
         stack.finish("setup")
         stack.finish("traffic")
         assert stack.published() == published > 0
+        assert Path(stack.moved("/shop/token")).read_text().strip() == token
 
         for process in stack.containers.values():
             process.terminate()
-        assert [process.wait(PATIENCE) for process in stack.containers.values()] == [0] * 4
+        assert [process.wait(PATIENCE) for process in stack.containers.values()] == [0] * 5
         assert stack.count("rejected") == 0
 
         long_ago = time.time() - 120
