@@ -2,9 +2,18 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
+
+
+def members(before: Sequence[Sequence[int]]) -> np.ndarray:
+    """`[T, T]`: a column for each task, with ones for itself and those `before` it."""
+    matrix = np.eye(len(before), dtype=np.float32)
+    for task, earlier in enumerate(before):
+        matrix[list(earlier), task] = 1
+    return matrix
 
 
 class Chains(nn.Module):
@@ -14,10 +23,7 @@ class Chains(nn.Module):
 
     def __init__(self, before: Sequence[Sequence[int]]) -> None:
         super().__init__()
-        members = torch.eye(len(before))
-        for task, earlier in enumerate(before):
-            members[list(earlier), task] = 1
-        self.register_buffer("members", members, persistent=False)
+        self.register_buffer("members", torch.from_numpy(members(before)), persistent=False)
 
     def forward(self, logits: Tensor) -> Tensor:
         """`log(p)`: `[..., T] -> [..., T]`"""

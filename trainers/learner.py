@@ -10,6 +10,7 @@ from features.inputs import ACTIVITY_COLUMNS
 from features.settings import FeatureSettings
 from stream.state import State, Stateful
 from trainers.adam import Adam
+from trainers.chain import members
 from trainers.embeddings import Gathered
 from trainers.launch import Outputs, enough_memory, launcher
 from trainers.scorer import Inputs, Scorer, embedding_keys
@@ -50,7 +51,8 @@ class Learner(Scorer, Stateful):
         rate = settings.learning_rate
         self.optimiser = Adam([(steady, rate), (quick, rate * _QUICK)])
         self.learned = self.set_aside = 0  # rows
-        self._chains = self.ranker.funnel.chains.members.cpu().numpy()
+        layout = features.layout
+        self._chains = members([layout.ancestors(task) for task in range(len(layout.tasks))])
         self._launch_step = launcher(self._step, device)
         self._unfinished: tuple[Step, Outputs] | None = None
         self._aside: list[Step] = []

@@ -37,7 +37,7 @@ class PositionBias(nn.Module):
         terms, shares = self._terms(), self._shares()
         used = shares > 1e-7
         # A GPU would have to be waited for to know how many there are.
-        return (terms, shares * used) if shares.is_cuda else (terms[used], shares[used])
+        return (terms[used], shares[used]) if shares.is_cpu else (terms, shares * used)
 
     def _terms(self) -> Tensor:
         """`[buckets, T]`, centred on the traffic so that they leave the overall rate alone."""

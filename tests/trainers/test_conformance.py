@@ -5,6 +5,8 @@ from typing import Literal, get_args, get_origin, get_type_hints
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from tests.trainers.steps import (
     CLICK,
@@ -19,6 +21,7 @@ from tests.trainers.steps import (
     train,
     true_rates,
 )
+from trainers.launch import Direct
 from trainers.settings import ModelSettings
 
 MODELS = [
@@ -97,6 +100,37 @@ def test_unseen_ids_score_as_missing_ones_and_scoring_changes_no_state(model):
     np.testing.assert_array_equal(unseen, missing)
     assert not np.allclose(unseen, known, atol=1e-3)
     assert not changed(before, frozen(learner.state_dict()))
+
+
+class HostTensors(TorchDispatchMode):
+    """Notes the operations that touch a tensor on the host, other than a plain number."""
+
+    def __init__(self):
+        super().__init__()
+        self.found, self.others = [], 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        tensors = [each for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)]
+        self.found += [operation for each in tensors if each.is_cpu and each.dim()]
+        self.others += 1
+        return operation(*args, **(kwargs or {}))
+
+
+def test_a_step_and_a_score_read_nothing_back_and_copy_nothing_in(model, monkeypatch):
+    """As a CUDA graph requires. The meta device has no values, so it refuses to give any."""
+    watch = HostTensors()
+
+    def launch(self, rows, constants, memory):
+        given = {name: torch.from_numpy(a).to("meta") for name, a in (rows | constants).items()}
+        with watch:
+            self._work(given)
+
+    monkeypatch.setattr(Direct, "__call__", launch)
+    learner, inputs = new_learner(device="meta", **model), unseen_inputs()
+    learner.start_scoring(inputs)
+    learn_samples(learner, sample_step(np.random.default_rng(0), inputs))
+    assert watch.others > 100
+    assert not watch.found
 
 
 @needs_cuda
