@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nearline.config import from_plain
-from stream.errors import RunError
+from stream.errors import ConfigError, RunError
 from stream.state import State
 from trainers.releases.release import Release
-from trainers.releases.store import Entry, Store, name_of
+from trainers.releases.store import Entry, Refused, Store, name_of
 
 # Seconds until the same pointer is followed again: a refused release may have been half copied.
 _RETRY = 5
@@ -21,7 +21,10 @@ class NamedRelease(Release):
     """A release that was read from a run, with its `name`, event `clock` and `config`."""
 
     def __init__(self, entry: Entry, full: State, device: str) -> None:
-        self.config = config = from_plain(full["config"])
+        try:
+            self.config = config = from_plain(full["config"])
+        except ConfigError as error:
+            raise Refused(entry.name, f"needs a newer nearline: {error}") from None
         super().__init__(
             config.feature_settings, config.models, config.bandit_settings, config.seed, device
         )

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from features.feed import Feed
 from features.job import OUTCOMES
-from nearline.config import Config, to_plain
+from nearline.config import Config, check_changes, to_plain
 from nearline.following import load_release
-from stream.errors import RunError
+from stream.errors import NearlineError
 from stream.state import Stateful, read_state, write_state
 from trainers import upkeep
 from trainers.checkpoints import Checkpoints, Manifest
@@ -92,9 +92,13 @@ class Training(Stateful, ABC):
             return False
         name, self.releaser.obeyed = request
         try:
-            self.releaser.roll_back(load_release(self._run, name), name)
-        except RunError as error:
+            release = load_release(self._run, name)
+            # A replay that died before its first checkpoint may have had other models.
+            check_changes(release.config, self._config, mid_replay=False)
+        except NearlineError as error:
             self.releaser.alert("rollback_failed", str(error))
+        else:
+            self.releaser.roll_back(release, name)
         return True
 
     def reject(self, records: pa.RecordBatch) -> None:

@@ -118,7 +118,7 @@ class Releaser(Stateful):
         self._take(weights, trainer.clock, reason, must_write=True)
 
     def alert(self, kind: str, detail: str, clock: int | None = None) -> None:
-        ts = np.array([self._trainer.clock if clock is None else clock])
+        ts = np.array([max(self._trainer.clock, 0) if clock is None else clock])
         self._lake.write("alerts", pa.record_batch({"ts": ts}), kind=kind, detail=detail)
         if self.prompt:
             log.warning("%s: %s", kind, detail)
