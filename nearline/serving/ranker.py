@@ -1,5 +1,6 @@
 """The ranker: a run's latest release and users' state, kept up to date between requests."""
 
+import atexit
 import logging
 import threading
 from collections.abc import Callable, Iterable
@@ -18,6 +19,7 @@ from nearline.serving.users import Users
 from stream.duration import NEVER
 from stream.errors import RunError
 from trainers.checkpoints import Checkpoints
+from trainers.launch import torch_threads
 
 log = logging.getLogger("nearline")
 
@@ -74,6 +76,9 @@ class Ranker:
         self._threads = [threading.Thread(target=self._repeat, args=s, daemon=True) for s in steps]
         for thread in self._threads:
             thread.start()
+        if follow:
+            # A thread that the interpreter's end finds within torch or Arrow aborts the process.
+            atexit.register(self.close)
 
     def rank(self, user_id: object, items: Iterable[Any], **request: Any) -> Ranking:
         """The reply of `POST /rank`, whose other keys are the keywords."""
@@ -84,7 +89,8 @@ class Ranker:
 
     def answer(self, request: object) -> Ranking:
         """As `rank`, for a request's parsed JSON. Raises `RequestError` or `NotReady`."""
-        with self._turn:
+        # Threads that wait for each other on a busy machine cost far more than they save.
+        with self._turn, torch_threads(1):
             if self._rankings is None or self._release is None:
                 raise NotReady("the run has no release to serve yet")
             return self._rankings.rank(request, self._release)
@@ -109,6 +115,7 @@ class Ranker:
 
     def close(self) -> None:
         """Stop following."""
+        atexit.unregister(self.close)
         self._stop.set()
         if self._rankings:
             self._rankings.users.close()
@@ -133,6 +140,7 @@ class Ranker:
                     log.error(f"cannot follow the run, and will try again: {error}")
                 known = str(error)
 
+    @torch_threads(1)
     def _follow_releases(self) -> None:
         if update := self._releases.poll():
             before = self._release  # Held, so that its memory is not freed during the turn.

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from features.inputs import InputBuilder
+from features.keyed import KeyedRows
 from features.settings import STAGES
 from features.users import TENURE
 from nearline.config import Config
@@ -15,7 +16,6 @@ from stream.columns import column
 from stream.duration import to_datetime
 from stream.events import IMPRESSION, field_column
 from trainers.exploration.explorer import Explorer, Request
-from trainers.launch import torch_threads
 
 
 class Rankings:
@@ -37,9 +37,7 @@ class Rankings:
         items = release.items.read(at, keys[:, 1])
         stages = release.stages.stages_of(exposures)
         inputs = self._inputs.build(exposures, items, stages)
-        # Threads that wait for each other on a busy machine cost far more than they save.
-        with torch_threads(1):
-            p = release.models[query.model].score(inputs).astype(np.float64)
+        p = release.models[query.model].score(inputs).astype(np.float64)
         scores = p @ self._weights[stages[0]]
 
         ts, tenure = int(at[0]), float(column(exposures, "activity")[0, TENURE])
@@ -82,6 +80,7 @@ class Rankings:
                 request = {"user_id": user, "model": model, "ts": "2000-01-01"}
                 self.rank(request | {"items": items[: self.config.serving.max_items]}, release)
         self._random = random
+        KeyedRows().rows(np.arange(1, 10_000))  # A table grows, as a delta may make it.
 
     def _impressions(self, query: Query, release: NamedRelease) -> pa.RecordBatch:
         count, schema = len(query.item_ids), self.config.layout.schema

@@ -82,7 +82,8 @@ def answer(app: FastAPI, listener: socket.socket, stop: threading.Event) -> None
     config = uvicorn.Config(
         app,
         loop="uvloop",
-        http="httptools",
+        # httptools is quicker, but takes headers of any size, before the token is looked at.
+        http="h11",
         ws="none",
         lifespan="off",
         log_config=None,

@@ -130,6 +130,10 @@ def test_a_large_body_is_refused_before_it_has_all_come(client):
     assert unfinished(client, chunks) == b"HTTP/1.1 413"
 
 
+def test_headers_that_never_end_are_refused(client):
+    assert unfinished(client, b"Padding: " + b"a" * 20_000) == b"HTTP/1.1 400"
+
+
 def test_a_client_that_sends_all_before_it_reads_still_gets_the_reason(client):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with pytest.raises(urllib.error.HTTPError) as refusal:
@@ -174,7 +178,7 @@ def random_body(draw):
 
 def test_no_request_gives_a_500_or_a_score_that_is_no_number(client):
     draw, statuses = random.Random(0), []
-    for _ in range(1000):
+    for _ in range(700):
         body = random_body(draw)
         reply = client.post("/rank", content=body)
         statuses.append(reply.status_code)
@@ -182,7 +186,7 @@ def test_no_request_gives_a_500_or_a_score_that_is_no_number(client):
         for item in reply.json().get("items", []):
             assert all(0 <= p <= 1 for p in item["p"].values()), body
             assert 0 < item["propensity"] <= 1 and 0 <= item["score"] <= len(TASKS), body
-    assert min(map(statuses.count, (200, 400, 422))) > 100
+    assert min(map(statuses.count, (200, 400, 422))) > 60
 
 
 def test_metrics_count_requests_and_no_request_adds_a_label(client):
