@@ -22,7 +22,7 @@ class Attributes(Stateful):
     saved = ("_users", "_items", "_values")
 
     def __init__(self, fields: Fields) -> None:
-        self.fields = fields
+        self._fields = fields
         users, items, categorical = len(fields.user), len(fields.item), len(fields.categorical)
         numeric = [*range(categorical, categorical + len(fields.numeric))]
         self._user_columns = FIELDS + np.array([*range(users), *numeric], np.int64)
@@ -37,7 +37,7 @@ class Attributes(Stateful):
         self._forget_old_values()
         updates = np.flatnonzero(rows[:, KIND] < IMPRESSION)
         if len(updates):
-            for index, name in enumerate(self.fields.user + self.fields.item):
+            for index, name in enumerate(self._fields.user + self._fields.item):
                 keys = rows[updates, FIELDS + index]
                 self._values.name(keys, events[field_column(name)], source[updates])
         for table, columns, kind, key in (
@@ -51,14 +51,14 @@ class Attributes(Stateful):
 
     def text(self, index: int, keys: np.ndarray, own: pa.Array) -> pa.Array:
         """A categorical field's text: the impression's `own`, or else that of its filled key."""
-        if not own.null_count or index >= len(self.fields.user + self.fields.item):
+        if not own.null_count or index >= len(self._fields.user + self._fields.item):
             return own
         filled = self._values.text(self._values.find(keys))
         return filled if own.null_count == len(own) else own.fill_null(filled)
 
     def _forget_old_values(self) -> None:
-        users = self._users["attributes"][:, : len(self.fields.user), 0]
-        items = self._items["attributes"][:, : len(self.fields.item), 0]
+        users = self._users["attributes"][:, : len(self._fields.user), 0]
+        items = self._items["attributes"][:, : len(self._fields.item), 0]
         if len(self._values) > 2 * (users.size + items.size):
             current = np.concatenate([users.ravel(), items.ravel()])
             self._values.keep(np.isin(self._values["key"], current))

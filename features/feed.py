@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from features.attributes import Attributes
 from features.encoding import AT, FIELDS, ITEM, TS, USER, number_of
-from stream.events import field_column
+from stream.events import Fields
 
 # The columns of an exposure that only describe it, passed on from the impression to the lake.
 DESCRIPTION = (
@@ -44,20 +43,12 @@ class Feed:
     summaries: pa.RecordBatch
 
 
-def describe(
-    shown: np.ndarray, own: pa.RecordBatch, attributes: Attributes
-) -> dict[str, np.ndarray | pa.Array]:
-    """The exposures' columns that come from the impressions: filled, and as they came."""
-    names = [field_column(name) for name in attributes.fields.categorical]
-    numeric = FIELDS + len(names)
+def describe(shown: np.ndarray, fields: Fields) -> dict[str, np.ndarray | pa.Array]:
+    """The exposures' times and fields, from their impressions' rows."""
+    numeric = FIELDS + len(fields.categorical)
     return {
         "at": shown[:, AT].copy(),
         "ts": shown[:, TS].copy(),
-        **{name: own[name] for name in DESCRIPTION},
-        **{
-            name: attributes.text(index, shown[:, FIELDS + index], own[name])
-            for index, name in enumerate(names)
-        },
         "keys": shown.take([USER, ITEM, *range(FIELDS, numeric)], axis=1),
         "numeric": number_of(shown[:, numeric:]),
     }

@@ -68,15 +68,15 @@ class InputBuilder:
         remembered = np.count_nonzero(inputs["history"], axis=1)
         amounts = np.column_stack(
             [
-                np.nan_to_num(activity[:, :1], nan=self._never),
-                np.nan_to_num(activity[:, 1:]),
+                _or(activity[:, :1], self._never),
+                _or(activity[:, 1:], 0),
                 window[:, [ACTIVE_PERIODS, IMPRESSIONS]],
                 inputs["keys"][:, 0] != 0,
                 remembered,
                 np.where(remembered, inputs["history_age"][:, 0], self._never),
                 items["age"],
-                np.nan_to_num(column(exposures, "idle"), nan=self._never),
-                np.nan_to_num(items["idle"][:, 0], nan=self._never),
+                _or(column(exposures, "idle"), self._never),
+                _or(items["idle"][:, 0], self._never),
                 stage[:, None] == np.arange(len(STAGES)),
                 np.isnan(column(exposures, "numeric")),
                 column(exposures, "numeric"),
@@ -95,6 +95,10 @@ class InputBuilder:
             "stage": stage,
             "position": filled(exposures["position"], -1),
         }
+
+
+def _or(numbers: np.ndarray, missing: float) -> np.ndarray:
+    return np.where(np.isnan(numbers), missing, numbers)
 
 
 @kernel

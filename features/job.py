@@ -116,10 +116,12 @@ class FeatureJob(Stateful):
             return self._no_summary
         return self._users.summary((last // period + 1) * period, self.clock)
 
-    def last_event(self, limit: int) -> int:
-        """The time of the last event up to `limit` that waits for the clock, or else the clock."""
-        waiting = copy(self._pending).pop_through("at", limit)
-        return max([self.clock, *(latest_event(events, self.clock) for events in waiting)])
+    def last_event(self, silence: int) -> int:
+        """How far the events that wait for the clock go, before any longer `silence`."""
+        waiting, last = copy(self._pending), self.clock
+        while parts := waiting.pop_through("at", last + silence):
+            last = max(last, *(latest_event(events, self.clock) for events in parts))
+        return last
 
     def news(self, now: int) -> News:
         """Since the last call."""
@@ -178,10 +180,17 @@ class FeatureJob(Stateful):
 
         # 4. Read the state for each impression, between the writes of those events.
         features = self.behaviour.run(recent, waiting + np.flatnonzero(is_shown), count)
-        own = take(events.select(self._described), source[is_shown])
-        numbers = {"number": np.arange(self._join.taken - len(shown), self._join.taken) + 1}
-        exposures = to_batch(numbers | describe(shown, own, self.attributes) | features)
+        own = self._as_given(shown, take(events.select(self._described), source[is_shown]))
+        own["number"] = np.arange(self._join.taken - len(shown), self._join.taken) + 1
+        exposures = to_batch(describe(shown, self._settings.layout.fields) | own | features)
         return exposures, self._join.corrections(due)
+
+    def _as_given(self, shown: np.ndarray, own: pa.RecordBatch) -> dict[str, np.ndarray | pa.Array]:
+        """The impressions' own columns, with the text of the fields that were filled in."""
+        return {name: own[name] for name in DESCRIPTION} | {
+            name: self.attributes.text(index, shown[:, FIELDS + index], own[name])
+            for index, name in enumerate(self._described[len(DESCRIPTION) :])
+        }
 
     def _count(self, kinds: np.ndarray, outcome: int) -> None:
         self.tally[:, outcome] += np.bincount(kinds - IMPRESSION, minlength=len(self.tally))

@@ -68,7 +68,7 @@ class Mirror(Stateful):
             self.behaviour.expire(self.clock)
 
     def exposures(self, impressions: pa.RecordBatch) -> pa.RecordBatch:
-        """One user's impressions as in `Feed.exposures`, but for `number`. None sees another."""
+        """One user's impressions as in `Feed.exposures`, with no text. None sees another."""
         impressions = stamped(impressions, self.clock)
         shown, source = encode(impressions, self._settings.layout)
         self.attributes.fill(shown, impressions, source)
@@ -82,15 +82,17 @@ class Mirror(Stateful):
         self._copy.users.meet(events)
         features = self._copy.run(events, np.arange(writes, len(events)), writes)
         places = np.argsort(source)
-        described = describe(shown[places], impressions, self.attributes)
+        described = describe(shown[places], self._settings.layout.fields)
+        described["position"] = impressions["position"]
         return to_batch(described | {name: each[places] for name, each in features.items()})
 
     def _look_ahead(self, state: State, through: int) -> None:
         job, settings = FeatureJob(self._settings, followed=True), self._settings
         job.load_state_dict(deepcopy(state))
         # A record with a wrong date would otherwise have every user forgotten. It waits.
-        if NEVER < self.clock < through - settings.expiry:
-            through = job.last_event(self.clock + settings.expiry) + settings.lateness
+        reached = job.last_event(settings.expiry) + settings.lateness
+        if self.clock > NEVER and through > reached + settings.expiry:
+            through = reached
         job.advance(through)
         self.take(replace(job.news(through + 1), clock=self.clock, is_outlook=True))
 

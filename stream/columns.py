@@ -28,10 +28,12 @@ def _to_arrow(values: np.ndarray | pa.Array) -> pa.Array:
 def column(batch: pa.RecordBatch, name: str) -> np.ndarray:
     """A read-only view of a numeric column that has no nulls, in the shape it was given."""
     array, shape = batch[name], [batch.num_rows]
-    while pa.types.is_fixed_size_list(array.type):
-        shape.append(array.type.list_size)
-        array = array.flatten()
-    return array.to_numpy().reshape(shape)
+    start, count = 0, len(array)
+    # `values` ignores a slice, which `flatten` does not, but takes a fraction of its time.
+    while isinstance(array, pa.FixedSizeListArray):
+        shape.append(size := array.type.list_size)
+        start, count, array = (start + array.offset) * size, count * size, array.values
+    return array.to_numpy()[start : start + count].reshape(shape)
 
 
 def filled(numbers: pa.Array, missing: float) -> np.ndarray:

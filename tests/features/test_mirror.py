@@ -2,6 +2,7 @@
 
 import random
 from copy import deepcopy
+from itertools import pairwise
 
 import pyarrow as pa
 import pytest
@@ -19,6 +20,19 @@ from tests.features.runs import exactly, random_cuts
 from tests.features.test_job import SETTINGS, event, seconds, shown
 from tests.features.test_job_properties import bytes_by_part
 
+SERVED = [
+    "at",
+    "ts",
+    "keys",
+    "numeric",
+    "position",
+    "counts",
+    "idle",
+    "activity",
+    "window",
+    "history",
+    "history_age",
+]
 USERS = ("ann", "bo", "7", "stranger", None)
 
 
@@ -37,10 +51,10 @@ def by_the_job(job, requests, ts):
     """The exposures of all the requests, were they impressions, by user and item."""
     job = deepcopy(job)
     job.push(pa.concat_batches(requests))
-    exposures = job.advance(max(ts, job.clock + 1)).exposures.drop_columns("number")
+    exposures = job.advance(max(ts, job.clock + 1)).exposures
     ids = zip(*(exposures[name].to_pylist() for name in ("user_id", "item_id")), strict=True)
     asked = exposures["impression_id"].to_pylist()
-    rows = zip(ids, exactly(exposures), asked, strict=True)
+    rows = zip(ids, exactly(exposures.select(SERVED)), asked, strict=True)
     return {key: row for key, row, name in rows if name == "request"}
 
 
@@ -100,7 +114,10 @@ def test_it_sees_the_events_that_the_job_has_yet_to_take(seed):
     log = random_log(settings, seed)
     job, through = FeatureJob(settings), log[-1]["ts"] + settings.lateness
     job.push(as_batch(log, settings))
-    job.advance(log[-20]["ts"])
+    # Past the last silence that is long enough to pass for a wrong date.
+    times = [row["ts"] for row in log]
+    starts = [after for before, after in pairwise(times) if after - before > settings.expiry]
+    job.advance(max([times[-20], *starts]))
     mirror = Mirror(settings, deepcopy(job.state_dict()), through)
     assert mirror.now == through + 1
     for ts in (log[-1]["ts"] + 1, mirror.now, mirror.now + settings.lifecycle.period):

@@ -1,6 +1,7 @@
 """What a server holds of its users, against what a replay's feature jobs would give impressions."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from features.job import FeatureJob
 from nearline.config import from_plain
@@ -33,8 +34,9 @@ def assert_serves(users, replayed, records):
         job = FeatureJob(settings)
         job.load_state_dict(state)
         job.push(part)
-        rows = exactly(job.advance(ts).exposures.drop_columns("number"))
-        expected += [row for row in rows if "'request'" in row]
+        exposures = job.advance(ts).exposures
+        asked = exposures.filter(pc.equal(exposures["impression_id"], "request"))
+        expected += exactly(asked.select(served[0].schema.names))
     given = [row for each in served for row in exactly(each)]
     assert len(given) == len(expected)
     assert list(set(given) - set(expected))[:1] == []
