@@ -31,17 +31,7 @@ from trainers.learner import Learner
 from trainers.merge import ShardMerge
 from trainers.outages.pauses import Pauses
 from trainers.outages.settings import OutageSettings
-from trainers.outcomes import (
-    CORRECTION,
-    KIND,
-    KNOWN,
-    LABELS,
-    SAMPLE,
-    SERIAL,
-    WIDTH,
-    make_outcomes,
-    task_bits,
-)
+from trainers.outcomes import CORRECTION, KIND, KNOWN, LABELS, SAMPLE, SERIAL, WIDTH, make_outcomes
 from trainers.schedule import Schedule
 from trainers.settings import BanditSettings, ModelSettings, TrainerSettings
 
@@ -187,7 +177,7 @@ class Trainer(Stateful):
         earlier, items = held.rows(outcomes[:, SERIAL]), held.table["keys"][:, 1]
         shown = held.table["at"][earlier]
         self.outages.observe(outcomes, shown, held.table["keys"][earlier, 0])
-        paused = task_bits(~self.outages.counted(shown, shown + self._features.wait, known))
+        paused = self.outages.uncounted(outcomes, shown)
         marks = (labels & ~paused) << 1 | is_sample * (IMPRESSION_BIT | paused << UNSEEN)
         statistics = self.items.run(at, items[rows], known, items[earlier], marks)
         if exposures:

@@ -1,5 +1,6 @@
 """Which outcomes count for which tasks, and the alerts that say so."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from trainers.outages.detector import ACCEPTED, RETURNED, STOPPED, Detector
 from trainers.outages.ranges import OPEN, Range, in_force
 from trainers.outages.requests import Requests
 from trainers.outages.settings import OutageSettings
+from trainers.outcomes import CORRECTION, KIND, KNOWN, task_bits
 
 _ENDINGS = {
     RETURNED: "the labels came back",
@@ -67,13 +69,22 @@ class Pauses(Stateful):
         The detector runs ahead of the steps by as much as a batch, which must not show.
         """
         counted = np.ones((len(at), len(self._tasks)), np.bool_)
-        for each in self._ranges:
-            if len(at) and each.closed <= np.min(now) and each.end <= at.min():
-                continue
-            inside = (each.opened <= now) & ((now < each.closed) | (at < each.end))
+        for each, inside in self._not_over(at, now):
             reach = np.minimum(until[:, None], at[:, None] + self._windows)
             counted &= ~(inside[:, None] & (each.start <= reach) & self._paused_by[each.task])
         return counted
+
+    def uncounted(self, outcomes: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """`[B]` bits: the tasks for which each outcome stays out of statistics and posteriors.
+
+        A correction counts if its sample did, unless it comes within a range of its own task.
+        """
+        known, features = outcomes[:, KNOWN], self._features
+        tasks = task_bits(~self.counted(at, at + features.wait, known))
+        came, is_late = known - features.lateness, outcomes[:, KIND] == CORRECTION
+        for each, inside in self._not_over(came, known):
+            tasks[inside & is_late & (each.start <= came)] |= 1 << self._layout.kinds[each.task]
+        return tasks
 
     def whole_since(self, now: int) -> np.ndarray:
         """`[T]`: as far as was known `now`, the time since which all the task's labels came."""
@@ -111,6 +122,16 @@ class Pauses(Stateful):
         super().load_state_dict(state)
         self.detected = [Range(*each) for each in state["detected"]]
         self._gather()
+
+    def _not_over(
+        self, times: np.ndarray, now: np.ndarray | int
+    ) -> Iterator[tuple[Range, np.ndarray]]:
+        """Each range, and which `times` are before its end as that was known `now`."""
+        if self._ranges and len(times):
+            earliest, first_known = times.min(), np.min(now)
+            for each in self._ranges:
+                if earliest < each.end or first_known < each.closed:
+                    yield each, (each.opened <= now) & ((now < each.closed) | (times < each.end))
 
     def _gather(self) -> None:
         self._ranges = in_force(self.detected, self._settings, self._requests, self._layout)

@@ -76,6 +76,18 @@ def test_a_range_in_the_config_covers_the_waits_that_reach_into_it(learn, comman
         learn(hours(0, 1), settings={"outages": {"exclude": {"move": known | {"tasks": ["clik"]}}}})
 
 
+def test_a_late_label_within_a_range_is_no_success_though_its_impression_came_before(learn):
+    labels = [
+        event(task, ts, item=item)
+        for item, shown, bought in (("0", 0, 12), ("60", 1, 14))
+        for task, ts in (("click", shown * HOUR + 1), ("purchase", bought * HOUR))
+    ]
+    fraud = {"start": "2026-01-01T12:00", "end": "2026-01-01T13:00", "tasks": ["purchase"]}
+    settings = {"bandits": {"reward": "purchase"}, "outages": {"exclude": {"fraud": fraud}}}
+    run = learn(hours(0, 24) + labels, settings=settings)
+    assert rows(run, "SELECT arm FROM posteriors WHERE successes > 0") == [("60",)]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
