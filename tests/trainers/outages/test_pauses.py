@@ -130,12 +130,14 @@ def test_stages_take_no_reference_from_a_window_with_an_outage(world):
 
 def test_a_run_that_stops_within_an_outage_goes_on_to_the_same_results(world, tmp_path):
     log = pq.read_table(world.log)
-    early = log["ts"].to_numpy() < NO_CLICKS[0] + 3 * HOUR
-    for name, chosen in (("first", early), ("second", ~early)):
-        pq.write_table(log.filter(chosen), tmp_path / f"{name}.parquet")
-        run = nearline.replay(tmp_path / f"{name}.parquet", tmp_path / "run", SETTINGS).run
-        if name == "first":
-            assert rows(run, "SELECT task, end_ts FROM outages") == [("click", None)]
+    # The first cut is before the outage is found, and the second after.
+    parts = np.searchsorted(NO_CLICKS[0] + np.array([25 * MINUTE, 3 * HOUR]), log["ts"].to_numpy())
+    for part, outages in enumerate(
+        [[], [("click", True)], [("click", False), ("purchase", False)]]
+    ):
+        pq.write_table(log.filter(parts == part), tmp_path / f"{part}.parquet")
+        run = nearline.replay(tmp_path / f"{part}.parquet", tmp_path / "run", SETTINGS).run
+        assert rows(run, "SELECT task, end_ts IS NULL FROM outages") == outages
     assert_same(run, world.run)
     query = "FROM alerts WHERE kind LIKE 'label%' ORDER BY ts"
     assert rows(run, query) == rows(world.run, query)
