@@ -151,6 +151,9 @@ class Ranker:
                     self._swaps += 1
                 else:
                     self._unprepared = release
+            # A live run has several deltas a second, which are not worth a line each.
+            if self._release is not before:
+                log.info(f"serving release {release.name}")
         # A first replay releases before its first checkpoint, which has the users' state.
         if self._unprepared and self._stored_config():
             self._prepare(self._unprepared)
