@@ -6,9 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nearline.config import Config as Config
     from nearline.config import load_config as load_config
+    from nearline.exclusions import exclude as exclude
+    from nearline.exclusions import remove_exclusion as remove_exclusion
+    from nearline.following import load_release as load_release
     from nearline.live.running import run_live as run_live
+    from nearline.ope.evaluation import Evaluation as Evaluation
+    from nearline.ope.evaluation import evaluate_policy as evaluate_policy
     from nearline.publishing import Published as Published
     from nearline.publishing import publish as publish
+    from nearline.releasing import list_releases as list_releases
+    from nearline.releasing import rollback as rollback
+    from nearline.releasing import unpin as unpin
     from nearline.replaying import Replay as Replay
     from nearline.replaying import replay as replay
     from nearline.run import Run as Run
@@ -25,8 +33,12 @@ if TYPE_CHECKING:
 # Imported on first use, so that `nearline --help` does not wait for Arrow, Numba and DuckDB.
 _HOMES = {
     "nearline.config": ("Config", "load_config"),
+    "nearline.exclusions": ("exclude", "remove_exclusion"),
+    "nearline.following": ("load_release",),
     "nearline.live.running": ("run_live",),
+    "nearline.ope.evaluation": ("Evaluation", "evaluate_policy"),
     "nearline.publishing": ("Published", "publish"),
+    "nearline.releasing": ("list_releases", "rollback", "unpin"),
     "nearline.replaying": ("Replay", "replay"),
     "nearline.run": ("Run",),
     "nearline.serving.errors": ("NotReady", "RequestError"),
