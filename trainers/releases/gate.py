@@ -96,8 +96,7 @@ class Gate(Stateful):
     def start_over(self) -> None:
         """After a rollback. If the gate had let the fault through, its rates are no guide."""
         self._probe.forget()
-        if not self.is_closed:
-            self._rates.forget()
+        self._rates.forget(reference=not self.is_closed)
         self.is_closed = False
 
     def _forget(self) -> None:

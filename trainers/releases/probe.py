@@ -92,8 +92,8 @@ class Probe(Stateful):
             self._moments = self._moments * np.exp(-len(new["then"]) / _MEMORY) + _moments(new)
 
     def forget(self) -> None:
-        self._rows.pop()
-        self._recent.pop()
+        for rows in (self._new, self._recent, self._rows):
+            rows.pop()
         self._moments[:], self._judged = 0, {}
 
     def _problems(self, rows: Columns, model: int, strict: bool) -> Iterator[str]:

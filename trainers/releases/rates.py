@@ -76,9 +76,11 @@ class LabelRates(Stateful):
             self._reference *= np.exp(-(rows / size).sum() / _MEMORY)
             self._reference += steps["counts"].sum(0)
 
-    def forget(self) -> None:
-        for counts in (self._reference, self._evidence, self._lately):
-            counts[:] = 0
+    def forget(self, reference: bool = True) -> None:
+        self._steps.pop()
+        self._evidence[:] = self._lately[:] = 0
+        if reference:
+            self._reference[:] = 0
 
     def _describe(self, way: int, task: int) -> str:
         now, before = (

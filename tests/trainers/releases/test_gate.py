@@ -151,6 +151,15 @@ def test_a_changed_world_reopens_the_gate_after_the_set_time_of_traffic(tmp_path
     assert world.alerts == ["release_held", "gate_reopened"]
 
 
+def test_a_rollback_forgives_what_was_seen_but_not_a_fault_that_goes_on():
+    world = World()
+    assert not world.offer(corrupt=np.ones_like).weights
+    world.steps(10, np.ones_like)
+    world.gate.start_over()
+    assert world.offer(steps=1).weights
+    assert not world.offer(corrupt=np.ones_like).weights
+
+
 def test_weights_that_are_not_finite_never_pass():
     for world in (World(reopen_after=0), World(gate=False)):
         assert not any(world.offer(main=Model(weight=np.nan)).weights for _ in range(3))
