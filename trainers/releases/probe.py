@@ -59,7 +59,8 @@ class Probe(Stateful):
             self._recent.add({name: new[name] for name in ("labels", "share", "then")})
         if not (recent := self._recent.all()):
             return None
-        (now, rows), (before, all_rows) = map(_correlation, (_moments(recent), self._moments))
+        now, rows = _correlation(_moments(recent, recent))
+        before, all_rows = _correlation(self._moments)
         with np.errstate(divide="ignore"):
             clear = before - now > _SIGMAS * np.sqrt(1 / rows + 1 / all_rows)
         for task in np.flatnonzero(clear & (now < before / 4)):
@@ -89,7 +90,8 @@ class Probe(Stateful):
         if new:
             # Half of them, so that the set spans more than one candidate's steps.
             self._rows.add({n: each[::2] for n, each in (new | {"served": new["then"]}).items()})
-            self._moments = self._moments * np.exp(-len(new["then"]) / _MEMORY) + _moments(new)
+            self._moments *= np.exp(-len(new["then"]) / _MEMORY)
+            self._moments += _moments(new, self._recent.all())
 
     def forget(self) -> None:
         for rows in (self._new, self._recent, self._rows):
@@ -149,9 +151,11 @@ def _score(models: Mapping[str, Scorer], rows: Columns, replaced: Columns) -> np
     return np.stack([model.score(inputs) for model in models.values()], axis=1)
 
 
-def _moments(rows: Columns) -> np.ndarray:
+def _moments(rows: Columns, recent: Columns) -> np.ndarray:
     """`[5, T]`: the sums of 1, y, p, p² and yp, for the first model."""
-    labels, p = rows["labels"], rows["then"][:, 0] * rows["share"].astype(np.float64)
+    # Unclipped, a few sure things would make a correlation that no later labels could match.
+    usual = np.quantile(recent["then"][:, 0].astype(np.float64), [0.1, 0.9], axis=0)
+    labels, p = rows["labels"], rows["then"][:, 0].clip(*usual) * rows["share"]
     return np.array([each.sum(0) for each in (rows["share"] > 0, labels, p, p * p, labels * p)])
 
 
