@@ -182,8 +182,18 @@ class Gathered:
     """A copy of the rows that one step uses, so that its gradient is as small as the batch."""
 
     def __init__(self, table: EmbeddingTable, rows: Tensor, places: Tensor) -> None:
-        self.rows, self.weights = rows, table.look_up(rows).requires_grad_()
-        self.embeddings = self.weights.index_select(0, places.flatten()).view(*places.shape, -1)
+        self.rows, self.weights, self._places = rows, table.look_up(rows), places.flatten()
+        self.embeddings = torch.embedding(self.weights, places).requires_grad_()
+
+    def by_row(self, gradient: Tensor) -> Tensor:
+        """The gradient of `weights`, from that of `embeddings`."""
+        terms = gradient.flatten(0, 1)
+        if terms.is_cpu:
+            return torch.zeros_like(self.weights).index_add_(0, self._places, terms)
+        # A GPU adds in any order, and only whole numbers then give the same sum each time.
+        unit = terms.norm(torch.inf).clamp(min=1e-15) * (len(terms) / 2**62)
+        sums = torch.zeros_like(self.weights, dtype=torch.int64)
+        return sums.index_add_(0, self._places, (terms / unit).long()) * unit
 
 
 @kernel

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, cuda
 
 from stream.errors import RunError
 
@@ -42,17 +42,17 @@ class Graphs(Direct):
         self._graphs: dict[tuple, _Graph] = {}
         self._memory = 0
         self._last: Outputs = list
-        self._stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self._stream, self._pool = cuda.Stream(device), cuda.graph_pool_handle()
 
     def __call__(self, rows: Arrays, constants: Arrays, memory: int) -> Outputs:
         # The last launch may still be using the buffers.
         self._last()
         if memory != self._memory:
-            self._graphs, self._memory, self._pool = {}, memory, torch.cuda.graph_pool_handle()
-        shapes = padded_shapes(rows, constants)
-        with torch.cuda.device(self._device):
+            self._graphs, self._memory, self._pool = {}, memory, cuda.graph_pool_handle()
+        shapes = _padded_shapes(rows, constants)
+        with cuda.device(self._device):
             if (graph := self._graphs.get(shapes)) is None:
-                graph = self._graphs[shapes] = _Graph(Staging(shapes, self._device))
+                graph = self._graphs[shapes] = _Graph(_Staging(shapes, self._device))
             graph.staging.send(rows | constants)
             self._last = graph.run(self._work, self._stream, self._pool)
         return self._last
@@ -62,7 +62,7 @@ def launcher(work: Work, device: torch.device) -> Direct:
     return (Graphs if device.type == "cuda" else Direct)(work, device)
 
 
-def padded_shapes(rows: Arrays, constants: Arrays) -> tuple:
+def _padded_shapes(rows: Arrays, constants: Arrays) -> tuple:
     """Each array's name, type and shape."""
     shapes = {name: array.shape for name, array in constants.items()}
     for name, array in rows.items():
@@ -70,7 +70,7 @@ def padded_shapes(rows: Arrays, constants: Arrays) -> tuple:
     return tuple((name, array.dtype, shapes[name]) for name, array in (rows | constants).items())
 
 
-class Staging:
+class _Staging:
     """Arrays of fixed shapes, laid out alike in one buffer on the host and one on the device."""
 
     def __init__(self, shapes: tuple, device: torch.device) -> None:
@@ -93,13 +93,13 @@ class Staging:
 
 
 class _Graph:
-    def __init__(self, staging: Staging) -> None:
+    def __init__(self, staging: _Staging) -> None:
         self.staging = staging
-        self._graph, self._done = torch.cuda.CUDAGraph(), torch.cuda.Event()
+        self._graph, self._done = cuda.CUDAGraph(), cuda.Event()
         self._outputs: Sequence[Tensor] = ()
         self._on_host: list[Tensor] = []
 
-    def run(self, work: Work, stream: torch.cuda.Stream, pool: tuple[int, int]) -> Outputs:
+    def run(self, work: Work, stream: cuda.Stream, pool: tuple[int, int]) -> Outputs:
         if self._outputs:
             self._graph.replay()
         else:
@@ -109,12 +109,10 @@ class _Graph:
         self._done.record()
         return cache(self._wait)
 
-    def _run_and_capture(
-        self, work: Work, stream: torch.cuda.Stream, pool: tuple[int, int]
-    ) -> None:
+    def _run_and_capture(self, work: Work, stream: cuda.Stream, pool: tuple[int, int]) -> None:
         """A capture does no work, and needs the libraries to have seen its shapes and stream."""
-        torch.cuda.synchronize()
-        with torch.cuda.stream(stream):
+        cuda.synchronize()
+        with cuda.stream(stream):
             results = work(self.staging.tensors)
             self._graph.capture_begin(pool=pool)  # type: ignore[arg-type]
             try:
@@ -123,8 +121,8 @@ class _Graph:
                 self._graph.capture_end()
             with torch.inference_mode():
                 torch._foreach_copy_(list(self._outputs), list(results))
-        torch.cuda.synchronize()
-        self._on_host = [torch.empty(t.shape, dtype=t.dtype, pin_memory=True) for t in results]
+        cuda.synchronize()
+        self._on_host = [torch.empty(t.shape, dtype=t.dtype, pin_memory=t.is_cuda) for t in results]
 
     def _wait(self) -> list[np.ndarray]:
         self._done.synchronize()

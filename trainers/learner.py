@@ -132,7 +132,8 @@ class Learner(Scorer, Stateful):
         own_loss, notes = ranker.weighting(users)
         loss = (losses * given["weights"]).sum() + own_loss
 
-        *dense, sparse = torch.autograd.grad(loss, [*self.optimiser.parameters, gathered.weights])
+        *dense, each = torch.autograd.grad(loss, [*self.optimiser.parameters, gathered.embeddings])
+        sparse = gathered.by_row(each)
         finite = (loss.detach() + sparse.square().sum()).isfinite()
         # By the full size, so that a step that a tick cut short counts for less.
         finite = self.optimiser.step(dense, given["full_size"][0], finite)

@@ -26,7 +26,7 @@ def step(table, keys, now=0, gradient=1.0, counted=None):
     gathered = Gathered(table, *map(torch.from_numpy, used))
     most = len(table)
     (gathered.embeddings * torch.as_tensor(gradient)).sum().backward()
-    table.update(gathered, gathered.weights.grad, torch.tensor(True))
+    table.update(gathered, gathered.by_row(gathered.embeddings.grad), torch.tensor(True))
     table.tidy(now)
     return most
 

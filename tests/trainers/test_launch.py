@@ -1,4 +1,4 @@
-"""The GPU's path. Its padding and staging also run on the CPU."""
+"""The GPU's path: on one if there is one, and with simulated graphs on the CPU."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import torch
 
 from stream.duration import DAY
 from stream.errors import RunError
+from tests.trainers.graphs import simulate_graphs
 from tests.trainers.steps import (
     TASKS,
     changed,
@@ -18,32 +19,17 @@ from tests.trainers.steps import (
     sample_step,
     train,
 )
-from trainers import launch
 
 
-class Staged(launch.Direct):
-    """All of `Graphs` but the graph, and with one buffer for each shape as there."""
-
-    def __init__(self, work, device):
-        super().__init__(work, device)
-        self.stagings = {}
-
-    def __call__(self, rows, constants, memory):
-        shapes = launch.padded_shapes(rows, constants)
-        staging = self.stagings.setdefault(shapes, launch.Staging(shapes, self._device))
-        staging.send(rows | constants)
-        outputs = [tensor.numpy().copy() for tensor in self._work(staging.tensors)]
-        return lambda: outputs
-
-
-@pytest.fixture(params=["staged", pytest.param("cuda", marks=needs_cuda)])
+@pytest.fixture(params=["simulated", pytest.param("cuda", marks=needs_cuda)])
 def padded_learner(request, monkeypatch):
+    """Once it has been called, a learner on the CPU is no longer a plain one."""
+
     def build(**settings):
         if request.param == "cuda":
             return new_learner(device="cuda", **settings)
-        with monkeypatch.context() as patch:
-            patch.setattr(launch, "Direct", Staged)
-            return new_learner(**settings)
+        simulate_graphs(monkeypatch)
+        return new_learner(**settings)
 
     return build
 
@@ -78,8 +64,9 @@ def stream(learner, steps):
 
 def test_padding_changes_no_score_and_no_statistic(padded_learner):
     sizes = [300, 5, 1, 1024, 1025, 64, 64, 7]
-    plain, padded = new_learner(), padded_learner()
-    np.testing.assert_allclose(*(stream(m, mixed_steps(sizes)) for m in (padded, plain)), atol=1e-4)
+    expected = stream(plain := new_learner(), mixed_steps(sizes))
+    given = stream(padded := padded_learner(), mixed_steps(sizes))
+    np.testing.assert_allclose(given, expected, atol=1e-4)
     assert padded.learned == plain.learned == sum(sizes)
     for name in ("scaler.count", "scaler.mean", "scaler.variance", "position.counts"):
         given, expected = (each.state_dict()["ranker"][name] for each in (padded, plain))
@@ -89,20 +76,23 @@ def test_padding_changes_no_score_and_no_statistic(padded_learner):
 def test_a_table_grows_expires_and_evicts_between_launches(padded_learner, monkeypatch):
     monkeypatch.setattr("trainers.embeddings._FIRST_ROWS", 1)
     settings = {"embedding_memory_mb": 0.5, "admit_after": 1}
-    plain, padded = new_learner(**settings), padded_learner(**settings)
-    scores = [stream(each, mixed_steps([40] * 30, ids=1000)) for each in (padded, plain)]
-    np.testing.assert_allclose(*scores, atol=1e-4)
+    expected = stream(plain := new_learner(**settings), mixed_steps([40] * 30, ids=1000))
+    given = stream(padded := padded_learner(**settings), mixed_steps([40] * 30, ids=1000))
+    np.testing.assert_allclose(given, expected, atol=1e-4)
     assert padded.table.moves >= 3
     assert len(padded.table) == len(plain.table) < plain.table.capacity
 
 
-def test_a_step_that_is_not_finite_changes_nothing_between_two_that_are(padded_learner):
+@pytest.mark.parametrize("spoiled", ["base_rate", "pseudo_label"])
+def test_a_step_that_is_not_finite_changes_nothing_between_two_that_are(padded_learner, spoiled):
     learner, random = train(padded_learner(), 4), np.random.default_rng(1)
     before, inputs = frozen(learner.state_dict()), random_inputs(random)
-    inputs["base_rate"][3] = np.nan
+    inputs[spoiled][3] = np.nan if spoiled == "base_rate" else np.inf
     learn_samples(learner, sample_step(random, inputs))
     moved = changed(before, frozen(learner.state_dict()))
-    assert not [name for name in moved if not name.startswith(("/table/_", "/set_aside"))]
+    assert not [
+        name for name in moved if not name.startswith(("/table/_", "/set_aside", "/_memory/"))
+    ]
     assert (train(learner, 1).learned, learner.set_aside) == (5 * 64, 64)
 
 
