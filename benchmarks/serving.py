@@ -107,6 +107,8 @@ def measure(run: Path, names: list[str], shop: nearline.Shop, seconds: float) ->
         print(f"The server was ready in {time.monotonic() - start:.1f} s.\n")
         print("| candidates | requests | releases | p50 ms | p99 ms | slowest ms |")
         print("|---|---|---|---|---|---|")
+        connection.request("GET", "/readyz")
+        connection.getresponse().read()
         for count in (200, 10, 1000):
             report(f"{count:,}", connection, bodies(shop, count, False), seconds)
         report("200, with attributes", connection, bodies(shop, 200, True), seconds)

@@ -1,6 +1,6 @@
 """A request as the impressions that it would become."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from stream.logs.records import TOO_NEW
 
 _MOST_IGNORED = 20
 _LONGEST_KEY = 256
+_FAULTS = (RequestError, RecursionError)
 _KEYS = RankRequest.__struct_fields__
 
 Read = TypeVar("Read")
@@ -48,6 +49,7 @@ class RequestReader:
         names = {name: name for name in self._readers}
         names |= {config.input.column(name) or name: name for name in self._readers}
         self._names = {plain(key): name for key, name in names.items()} | names
+        # The nested objects that features such as `device.os` are in.
         self._parents = {key[:at] for key in names for at, c in enumerate(key) if c == "."}
         self._loosely = lru_cache(1024)(lambda key: self._names.get(plain(key)))
 
@@ -87,37 +89,35 @@ class RequestReader:
     def _items(self, given: list[Any], ignored: dict[str, None]) -> dict[str, dict[str, Any]]:
         """Each item's own fields by its id, as its first mention has them."""
         items: dict[str, dict[str, Any]] = {}
-
-        def add(item: object) -> None:
-            own = self._fields(item, ignored) if isinstance(item, dict) else {}
-            name = own.pop("item_id", None) if isinstance(item, dict) else self._values.id(item)
-            if name is None:
-                raise RequestError("missing item_id")
-            items.setdefault(name, own)
-
-        for place, item in enumerate(given):
-            _at(f"items[{place}]", add, item)
+        try:
+            for place, item in enumerate(given):  # noqa: B007 (the error names it)
+                own = self._fields(item, ignored) if isinstance(item, dict) else {}
+                name = own.pop("item_id", None) if isinstance(item, dict) else self._values.id(item)
+                if name is None:
+                    raise RequestError("missing item_id")
+                items.setdefault(name, own)
+        except _FAULTS as error:
+            raise _located(f"items[{place}]", error) from None
         return items
 
-    def _fields(self, given: dict[Any, Any], ignored: dict[str, None]) -> dict[str, Any]:
+    def _fields(
+        self, given: dict[Any, Any], ignored: dict[str, None], prefix: str = ""
+    ) -> dict[str, Any]:
         """The features that have a value. As in an event, other fields are passed over."""
-        fields = {}
-        for key, value in self._members(given):
-            name = self._names.get(key) or self._loosely(key)
-            if name is None:
-                ignored[key] = None
-            elif (read := _at(name, self._readers[name], value)) is not None:
-                fields[name] = read
-        return fields
-
-    def _members(self, given: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-        """With those of the nested objects that features such as `device.os` are in."""
+        fields: dict[str, Any] = {}
         for own, value in given.items():
             key = f"{prefix}{own}"[:_LONGEST_KEY]
             if key in self._parents and isinstance(value, dict):
-                yield from self._members(value, f"{key}.")
+                fields |= self._fields(value, ignored, f"{key}.")
+            elif name := self._names.get(key) or self._loosely(key):
+                try:
+                    if (read := self._readers[name](value)) is not None:
+                        fields[name] = read
+                except _FAULTS as error:
+                    raise _located(name, error) from None
             else:
-                yield key, value
+                ignored[key] = None
+        return fields
 
 
 def _shaped(given: object) -> RankRequest:
@@ -135,10 +135,13 @@ def _shaped(given: object) -> RankRequest:
 def _at(where: str, read: Callable[..., Read], *arguments: object) -> Read:
     try:
         return read(*arguments)
-    except RequestError as error:
-        raise RequestError(f"{where}: {error}") from None
-    except RecursionError:
-        raise RequestError(f"{where}: it is nested too deeply") from None
+    except _FAULTS as error:
+        raise _located(where, error) from None
+
+
+def _located(where: str, error: Exception) -> RequestError:
+    reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
+    return RequestError(f"{where}: {reason}")
 
 
 def _unknown(what: str, name: str, known: list[str] | tuple[str, ...]) -> str:

@@ -31,11 +31,11 @@ from stream.logs.times import (
 )
 
 _WHOLE, _ROUNDED = re.compile(WHOLE.replace("$", r"\Z"), re.ASCII), re.compile(ROUNDED, re.ASCII)
-# Text that no rule changes or refuses, unless it is among the `nulls`.
 _PLAIN = re.compile(r"[\w:/#@=|-]{1,256}").fullmatch
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:[0-5]\d)", re.ASCII)
 _FLAGS = dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)
 _LONGEST_TIME = 100
+_SHORT = 2**64
 
 
 class Values:
@@ -52,8 +52,8 @@ class Values:
         self._time_query = f"SELECT {reading} FROM (SELECT $1::VARCHAR AS cell)"
 
     def id(self, value: object) -> str | None:
-        if type(value) is str and _PLAIN(value) and value not in self._nulls:
-            return value
+        if plain := self._plain(value):
+            return plain
         text = _cell(value)
         if _is_nested(text):
             raise RequestError("an id is text or a number, not a list or an object")
@@ -62,10 +62,14 @@ class Values:
         return self._name(text)
 
     def category(self, value: object) -> str | None:
+        if (plain := self._plain(value)) and plain not in BOOLEANS:
+            return plain
         text = _cell(value)
         return text.lower() if text in BOOLEANS else self._name(text)
 
     def number(self, value: object) -> float | None:
+        if type(value) is int and abs(value) < _SHORT:
+            return float(value)
         if not isinstance(value, float):
             text = _cell(value)
             value = _FLAGS.get(text.lower(), _parsed(text))
@@ -89,6 +93,14 @@ class Values:
         if ts is None or ts < YEAR_ONE:
             raise RequestError(f"{quoted(text)} is not a time: send an epoch number or ISO 8601")
         return ts
+
+    def _plain(self, value: object) -> str | None:
+        """The text of the usual values, which no rule changes or refuses."""
+        if type(value) is int and abs(value) < _SHORT:
+            value = str(value)
+        elif type(value) is not str or not _PLAIN(value):
+            return None
+        return None if value in self._nulls else value
 
     def _usual_time(self, text: str) -> int | None:
         if _ISO.fullmatch(text):
