@@ -130,6 +130,8 @@ def _shaped(given: object) -> RankRequest:
         return msgspec.convert(given, RankRequest)
     except msgspec.ValidationError as error:
         raise RequestError(str(error)) from None
+    except UnicodeEncodeError as error:
+        raise RequestError(f"{quoted(error.object)} holds a lone surrogate") from None
 
 
 def _at(where: str, read: Callable[..., Read], *arguments: object) -> Read:

@@ -84,6 +84,7 @@ def test_the_content_type_plays_no_part(client, kind):
         (b'{"items": [1e999]}', 422, "too large"),
         (b'{"items": [["a"]]}', 422, "not a list"),
         (b'{"items": ["\\ud800"]}', 422, "lone surrogate"),
+        (b'{"items": "\\ud800"}', 422, "lone surrogate"),
         (b'{"items": ["a"], "\\ud800": 1}', 422, "unknown key"),
         (b'{"items": ["a"], "model": "\\ud800"}', 422, "unknown model"),
         (b'{"items": ["a"], "user_id": 1.23457e17}', 422, "user_id: "),
