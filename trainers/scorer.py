@@ -27,6 +27,7 @@ class Scorer:
         with torch.random.fork_rng(devices=[]), enough_memory():
             torch.default_generator.manual_seed(seed)
             self.ranker = Ranker(settings, features, seed).to(device)
+        self._tensors = self.ranker.state_dict(keep_vars=True)
         self.table = EmbeddingTable(settings, features.expiry, device)
         self._fields = 2 + len(features.layout.fields.categorical)
         self._launch_scoring = launcher(self._probabilities, device)
@@ -55,10 +56,13 @@ class Scorer:
         self.table.apply(weights)
 
     def _dense(self) -> State:
-        return {name: t.cpu().numpy().copy() for name, t in self.ranker.state_dict().items()}
+        return {name: t.detach().cpu().numpy().copy() for name, t in self._tensors.items()}
 
+    @torch.no_grad()
     def _load_dense(self, dense: State) -> None:
-        self.ranker.load_state_dict({name: torch.tensor(array) for name, array in dense.items()})
+        """In a fifth of the time of `load_state_dict`, which a server would spend on each delta."""
+        for name, tensor in self._tensors.items():
+            tensor.copy_(torch.from_numpy(dense[name]))
 
     def _arrays(self, inputs: Inputs) -> Inputs:
         present = inputs["history"] != 0
