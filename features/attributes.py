@@ -12,6 +12,14 @@ from stream.kernel import AHEAD, kernel, prefetch
 from stream.state import Stateful
 
 
+def owned_columns(fields: Fields) -> list[np.ndarray]:
+    """The columns of an event's row that may be its item's, and those that may be its user's."""
+    users, items, categorical = len(fields.user), len(fields.item), len(fields.categorical)
+    numeric = range(categorical, categorical + len(fields.numeric))
+    owned = (range(users, users + items), range(users))
+    return [FIELDS + np.array([*own, *numeric], np.int64) for own in owned]
+
+
 class Attributes(Stateful):
     """Fills the fields that an impression lacks: from its item, then from its user.
 
@@ -23,10 +31,7 @@ class Attributes(Stateful):
 
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
-        users, items, categorical = len(fields.user), len(fields.item), len(fields.categorical)
-        numeric = [*range(categorical, categorical + len(fields.numeric))]
-        self._user_columns = FIELDS + np.array([*range(users), *numeric], np.int64)
-        self._item_columns = FIELDS + np.array([*range(users, users + items), *numeric], np.int64)
+        self._item_columns, self._user_columns = owned_columns(fields)
         # Each attribute is a value and the `ts` from which it holds.
         self._users = KeyedRows(attributes=(np.int64, len(self._user_columns), 2))
         self._items = KeyedRows(attributes=(np.int64, len(self._item_columns), 2))

@@ -24,6 +24,7 @@ from features.feed import DESCRIPTION, Feed, describe
 from features.join import LabelJoin
 from features.keyed import NamedRows
 from features.news import News
+from features.precedents import Precedents
 from features.settings import FeatureSettings
 from stream.clock import latest_event
 from stream.columns import BatchQueue, concatenate, take, to_batch
@@ -50,6 +51,7 @@ class FeatureJob(Stateful):
         "recent",
         "attributes",
         "behaviour",
+        "precedents",
         "_pending",
         "_join",
     )
@@ -64,6 +66,7 @@ class FeatureJob(Stateful):
         self.recent = np.zeros((0, FIELDS + len(fields.categorical + fields.numeric)), np.int64)
         self.attributes = Attributes(fields)
         self.behaviour = Behaviour(settings, NamedRows)
+        self.precedents = Precedents(settings)
         self._users = self.behaviour.users
         self._pending = BatchQueue()
         self._join = LabelJoin(settings)
@@ -98,6 +101,7 @@ class FeatureJob(Stateful):
                 summaries.append(self._users.summary(end, complete))
             self._join.expire(self.clock)
             self.behaviour.expire(self.clock)
+            self.precedents.expire(self.clock)
             if self.clock == clock:
                 break
         exposures, corrections = (concatenate(batches) for batches in zip(*parts, strict=True))
@@ -131,11 +135,8 @@ class FeatureJob(Stateful):
         )
         numbers, latest = np.unique(numbers, return_index=True)
         # The other columns serve only the join, and as hashes they would not compress.
-        fields = self._settings.layout.fields
-        counted = FIELDS + np.arange(len(fields.user), len(fields.categorical))
-        needed = np.isin(
-            np.arange(rows.shape[1]), [AT, KIND, USER, ITEM, SHOWN, CORRECTS, *counted]
-        )
+        columns = np.arange(rows.shape[1])
+        needed = np.isin(columns, [AT, KIND, USER, ITEM, SHOWN, CORRECTS]) | (columns >= FIELDS)
         events = to_batch({"number": numbers, "row": rows[latest] * needed})
         updates = concatenate([self._no_events, *self._updates])
         self._joined, self._updates = [], []
@@ -160,6 +161,7 @@ class FeatureJob(Stateful):
         self._users.meet(rows, (events["user_id"], source))
         is_shown = rows[:, KIND] == IMPRESSION
         shown = rows.compress(is_shown, axis=0)
+        self.precedents.note(shown)
 
         # 2. Join them, and the labels that earlier runs had to leave open.
         labels = np.flatnonzero(recent[:, CORRECTS] == OPEN)

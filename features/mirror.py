@@ -1,5 +1,6 @@
 """A server's copy of what one shard knows of its users."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 
@@ -8,14 +9,16 @@ import pyarrow as pa
 
 from features.attributes import Attributes
 from features.behaviour import Behaviour
-from features.encoding import AT, CORRECTS, OPEN, USER, encode, stamped
+from features.encoding import AT, CORRECTS, KIND, OPEN, USER, encode, stamped
 from features.feed import describe
 from features.job import FeatureJob
 from features.news import News
+from features.precedents import Precedents
 from features.settings import FeatureSettings
 from stream.columns import column, to_batch
 from stream.duration import NEVER
 from stream.errors import RunError
+from stream.events import IMPRESSION
 from stream.hashing import NO_KEY
 from stream.state import State, Stateful
 
@@ -29,7 +32,7 @@ class Mirror(Stateful):
     later time plays its user's `recent` events on a copy of that user's state.
     """
 
-    saved = ("clock", "entered", "updated", "recent", "attributes", "behaviour")
+    saved = ("clock", "entered", "updated", "recent", "attributes", "behaviour", "precedents")
     clock: int
     entered: int
     updated: int
@@ -40,6 +43,7 @@ class Mirror(Stateful):
         self._settings = settings
         self.attributes = Attributes(settings.layout.fields)
         self.behaviour, self._copy = Behaviour(settings), Behaviour(settings)
+        self.precedents = Precedents(settings)
         self.clock = self.entered = self.updated = 0
         self.recent = np.zeros(0)
         self.load_state_dict(job)
@@ -66,12 +70,20 @@ class Mirror(Stateful):
             self.behaviour.users.meet(due)
             self.behaviour.run(due, _NO_READS, count)
             self.behaviour.expire(self.clock)
+            self.precedents.expire(self.clock)
 
-    def exposures(self, impressions: pa.RecordBatch) -> pa.RecordBatch:
-        """One user's impressions as in `Feed.exposures`, with no text. None sees another."""
+    def exposures(
+        self, impressions: pa.RecordBatch, shards: Sequence["Mirror"] = ()
+    ) -> pa.RecordBatch:
+        """One user's impressions as in `Feed.exposures`, with no text. None sees another.
+
+        Given all the `shards`, it takes the fields that are still missing from their precedents.
+        """
         impressions = stamped(impressions, self.clock)
         shown, source = encode(impressions, self._settings.layout)
         self.attributes.fill(shown, impressions, source)
+        if shards:
+            self.precedents.fill(shown, [each.precedents for each in shards])
         user = shown[0, USER] if len(shown) else NO_KEY
         # The clock stays behind while a message is only partly in.
         last = self.recent[-1, AT] if len(self.recent) else self.clock
@@ -115,6 +127,7 @@ class Mirror(Stateful):
             places = numbers[start:end] - self.entered
             is_open = self.recent[places, CORRECTS] == OPEN
             self.recent[places[is_open]] = rows[start:end][is_open]
+            self.precedents.note(rows[end:][rows[end:, KIND] == IMPRESSION])
             skipped = numbers[end] - taken if end < len(rows) else 0
             if news.is_outlook:
                 self.recent[places[is_open], CORRECTS] = OPEN

@@ -61,7 +61,7 @@ class Users:
         """See `Mirror.exposures`. Any shard can answer for no user, since all know every item."""
         users, items = impressions["user_id"][:1], impressions["item_id"][:1]
         shard = shards_of(users, items, len(self._mirrors)).max(initial=0)
-        return self._mirrors[shard].exposures(impressions)
+        return self._mirrors[shard].exposures(impressions, self._mirrors)
 
     def poll(self, wait: float = 0.25) -> Apply | None:
         """Waits that many seconds for news, and longer for a broker that does not answer."""
