@@ -42,7 +42,7 @@ class RankRequest(Struct, forbid_unknown_fields=True):
 
 class RankedItem(TypedDict):
     item_id: str
-    score: Annotated[float, _about("The blend of `p` for the user's stage.")]
+    score: Annotated[float, _about("The stage's blend of `p`. Exploration may raise it.")]
     propensity: Annotated[float, _about("The chance that this item was given this slot.")]
     p: Annotated[dict[str, float], _about("Each task's probability, given the impression.")]
 
@@ -52,7 +52,7 @@ class Ranking(TypedDict):
     model: str
     stage: Annotated[str, _about("The user's lifecycle stage.")]
     ts: Annotated[str, _about("The event time of the ranking, in ISO 8601.")]
-    items: Annotated[list[RankedItem], _about("Best first, but for the slots that explore.")]
+    items: Annotated[list[RankedItem], _about("By score, in the order in which to show them.")]
     ignored: NotRequired[
         Annotated[list[str], _about("Up to 20 of the request's fields that are no features.")]
     ]

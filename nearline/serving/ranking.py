@@ -46,8 +46,11 @@ class Rankings:
         explorer = Explorer(self.config.bandit_settings, release.posteriors, release.clock)
         order, propensities = explorer.rank(offer, self._random, query.explore)
 
+        # An explored item ties with the best one below it, so that no sort by score undoes it.
+        scores = np.maximum.accumulate(scores[order][::-1])[::-1]
+
         tasks = tuple(self.config.layout.tasks)
-        columns = (each.tolist() for each in (order, scores[order], propensities, p[order]))
+        columns = (each.tolist() for each in (order, scores, propensities, p[order]))
         ranking: Ranking = {
             "release": release.name,
             "model": query.model,

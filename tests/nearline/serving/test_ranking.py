@@ -21,6 +21,17 @@ def test_by_default_the_score_is_the_sum_of_the_tasks_chances(ranker):
     assert scores == sorted(scores, reverse=True)
 
 
+def test_a_reply_that_explores_is_still_in_the_order_of_its_scores(ranker):
+    raised = 0
+    for _ in range(10):
+        items = ranker.rank("stranger", [*ITEMS, "fresh"])["items"]
+        blends = [sum(each["p"].values()) for each in items]
+        scores = [each["score"] for each in items]
+        assert scores == pytest.approx([max(blends[slot:]) for slot in range(len(items))])
+        raised += scores != pytest.approx(blends)
+    assert raised
+
+
 def test_a_stage_may_have_a_blend_of_its_own(shop_run):
     serving = {"blend": {"click": 1, "purchase": 30}, "stages": {"new": {"stay": -2}}}
     ranker, stages = Ranker(shop_run.path, {"serving": serving}, follow=False), set()
