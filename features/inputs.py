@@ -7,7 +7,7 @@ from features.behaviour import counter_names
 from features.keyed import Column
 from features.settings import FeatureSettings
 from features.stages import STAGES, pseudo_labels
-from features.unseen import with_unseen_labels
+from features.unseen import mended_counts
 from features.users import ACTIVE_PERIODS, ACTIVITY, IMPRESSIONS
 from stream.columns import column, filled
 from stream.duration import SECOND
@@ -82,9 +82,7 @@ class InputBuilder:
                 column(exposures, "numeric"),
             ]
         )
-        counts = column(exposures, "counts")
-        if "paused_for" in items:
-            counts = with_unseen_labels(counts, items["paused_for"], rate, self._settings)
+        counts = mended_counts(exposures, items, rate, self._settings)
         counts = np.concatenate([counts, items["counts"][:, :1]], axis=1)
         dense = np.empty((len(stage), self.dense), np.float32)
         _dense(amounts, self.numeric, counts, np.clip(rate, 1e-6, 1 - 1e-3), dense)

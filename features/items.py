@@ -1,5 +1,7 @@
 """Statistics of items and of the whole population, which no one shard can know."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from features.counters import EVERYONE, READ, DecayedCounts
@@ -9,6 +11,16 @@ from features.timeline import interleave
 from stream.duration import NEVER, SECOND
 from stream.kernel import kernel
 from stream.state import Stateful
+
+# An excess is shrunk by this many usual impressions, as a hold may have begun a moment ago.
+_PRIOR_IMPRESSIONS = 10
+
+
+class Excess(NamedTuple):
+    """How many more labels than usual an impression has had `since` a time."""
+
+    since: int
+    labels: list[list[float]]  # for each half-life and task
 
 
 class ItemStatistics(Stateful):
@@ -22,6 +34,8 @@ class ItemStatistics(Stateful):
         self._counts = DecayedCounts(tasks, settings.features.half_lives, self._expiry)
         self._ages = KeyedRows(first=(np.int64,))
         self.paused_since = np.full(tasks, -NEVER)  # when each task's outage began, if it has one
+        self.excess: Excess | None = None  # a server's, while the gate holds candidates back
+        self._longest = int(np.argmax(settings.features.half_lives))
 
     def run(
         self,
@@ -58,7 +72,20 @@ class ItemStatistics(Stateful):
         statistics = {"counts": counts, "idle": idle, "age": age.clip(min=0)}
         if (paused_for := (at[:, None] - self.paused_since).clip(min=0)).any():
             statistics["paused_for"] = paused_for
+        if excess := self.excess:
+            statistics["held_for"] = (at[:, None] - excess.since).clip(min=0)
+            statistics["excess"] = np.array(excess.labels)
         return statistics
+
+    def excess_over(self, earlier: "ItemStatistics", since: int, now: int) -> Excess:
+        """Over the rates of a copy from `since`. An outage's unseen labels count as usual ones."""
+        before, after = (
+            each._counts.read(np.array([now]), np.array([[EVERYONE]]))[0][0, 0].astype(np.float64)
+            for each in (earlier, self)
+        )
+        usual, added = before[self._longest], after - before
+        excess = added[:, 1:] - added[:, :1] * usual[1:] / max(usual[0], 1)
+        return Excess(since, (excess / (added[:, :1] + _PRIOR_IMPRESSIONS)).clip(-1, 1).tolist())
 
     def take_counts(self, other: "ItemStatistics") -> None:
         """Go back to the counts of an earlier copy, which is spent. Items keep their ages."""

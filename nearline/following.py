@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from features.items import Excess
 from nearline.config import from_plain
 from stream.errors import ConfigError, RunError
 from stream.state import State
@@ -68,11 +69,24 @@ class Follower:
         self._refused: set[str] = set()
 
     def poll(self) -> Callable[[], NamedRelease] | None:
-        """Read and verify what is new, without touching the release in use.
+        """Read and verify what is new, without touching the contents of the release in use.
 
         Call each result once, in order, while nothing else uses the release. It is quick, and
         gives the release to use from then on: the same one after a delta, or a new one.
         """
+        update = self._look()
+        if self._release:
+            # One assignment, so that a request sees all of it or none.
+            note = self._store.hold_note()
+            self._release.items.excess = note and Excess(*note)
+        return update
+
+    @property
+    def refused(self) -> int:
+        """How many releases it has refused."""
+        return len(self._refused)
+
+    def _look(self) -> Callable[[], NamedRelease] | None:
         pinned = self._store.pointer("pinned")
         wanted = pinned or self._store.pointer("current")
         self.pinned = pinned is not None
@@ -87,11 +101,6 @@ class Follower:
             log.warning("refused a release: %s", problem)
         self.problem = problem
         return update
-
-    @property
-    def refused(self) -> int:
-        """How many releases it has refused."""
-        return len(self._refused)
 
     def _read(self, name: str) -> Callable[[], NamedRelease] | None:
         store, release = self._store, self._release

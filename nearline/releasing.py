@@ -120,7 +120,10 @@ def _release_again(store: Store, name: str) -> str:
     newest = next(each for each in reversed(store.entries()) if not each.held)
     entry = Entry(newest.clock, newest.samples, f"the trainer goes back to {name}")
     full = release.state_dict() | {"config": to_plain(release.config)}
-    return store.add(entry, {"full": full}).name
+    note, copy = store.hold_note(), store.add(entry, {"full": full}).name
+    if note:
+        store.note_hold(note)
+    return copy
 
 
 def _listed(entry: Entry, is_served: bool, is_pinned: bool) -> ListedRelease:

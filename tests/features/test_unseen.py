@@ -4,18 +4,48 @@ import numpy as np
 
 from features.counters import IMPRESSION_BIT, UNSEEN
 from features.items import ItemStatistics
-from features.unseen import with_unseen_labels
+from features.unseen import mended_counts
 from nearline.config import Config, from_plain
-from stream.duration import HOUR
+from stream.columns import to_batch
+from stream.duration import DAY, HOUR, MINUTE, SECOND
+
+
+def mended(short, long, idle, **told):
+    """Of a user of ten days' standing, whose counts are impressions, clicks and purchases."""
+    exposures = {
+        "counts": np.array([[[short, long]]], np.float32),
+        "idle": np.array([[idle / SECOND]], np.float32),
+        "activity": np.array([[0, 10 * DAY / SECOND, 10]], np.float32),
+    }
+    told = {name: np.array(each) for name, each in told.items()}
+    rate = np.array([[0.1, 0.01]])
+    return mended_counts(to_batch(exposures), told, rate, Config().feature_settings)[0, 0]
+
+
+def steady(rate):
+    """The counts of an impression each minute, whose clicks at each age come at that `rate`."""
+    ages = np.arange(0, 10 * DAY, MINUTE)
+    weights = (0.5 ** (ages / half_life) for half_life in (HOUR, 30 * DAY))
+    return [[each.sum(), each @ rate(ages), 0] for each in weights]
 
 
 def test_a_visit_within_an_outage_leaves_the_users_shrunk_rate_where_it_was():
     # Before a visit of 20 impressions, 19 clicks and 1 purchase in 90.
-    counts = np.array([[[[20, 0, 0], [110, 19, 1]]]], np.float32)
-    rate, paused_for = np.array([[0.1, 0.01]]), np.array([[30 * HOUR, 0]])
-    mended = with_unseen_labels(counts, paused_for, rate, Config().feature_settings)
-    own = (19 + 1) / (90 + 10)
-    np.testing.assert_allclose(mended[0, 0], [[20, 20 * own, 0], [110, 19 + 20 * own, 1]], 1e-6)
+    counts = mended([20, 0, 0], [110, 19, 1], 0, paused_for=[[5 * HOUR, 0]])
+    np.testing.assert_allclose(counts[:, 1] / counts[:, 0], [0.2, 0.21], atol=0.01)
+    assert counts[:, 2].tolist() == [0, 1]
+
+
+def test_a_steady_users_rate_stands_through_an_outage_of_days():
+    counts = mended(*steady(lambda age: 0.2 * (age > 2 * DAY)), 0, paused_for=[[2 * DAY, 0]])
+    np.testing.assert_allclose(counts[:, 1] / counts[:, 0], 0.2, rtol=0.03)
+
+
+def test_a_burst_is_taken_out_of_the_counts_of_the_users_whom_it_met():
+    hold = {"held_for": [[DAY]], "excess": [[0.8, 0], [0.8, 0]]}
+    counts = mended(*steady(lambda age: np.where(age > DAY, 0.2, 1)), 0, **hold)
+    np.testing.assert_allclose(counts[:, 1] / counts[:, 0], 0.2, rtol=0.03)
+    assert mended([0, 0, 0], [50, 9, 1], 2 * DAY, **hold)[1].tolist() == [50, 9, 1]
 
 
 def test_an_unseen_label_counts_as_the_items_own_rate_and_other_tasks_count_as_ever():

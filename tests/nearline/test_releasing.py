@@ -8,7 +8,7 @@ import pytest
 
 import nearline
 from nearline.following import load_release
-from nearline.releasing import list_releases, rollback
+from nearline.releasing import list_releases, rollback, unpin
 from tests.nearline.replays import HOUR, START, config, event, rows, write_log
 from tests.trainers.steps import changed, frozen
 
@@ -67,6 +67,26 @@ def test_a_poisoned_log_is_held_back_with_one_alert(poisoned, command):
     assert all(e["status"] == "held" and "click rose" in e["reason"] for e in after)
     assert rows(nearline.Run(run), "SELECT kind FROM alerts") == [("release_held",)]
     assert "click rose" in command("releases", run).out
+
+
+def test_servers_know_of_the_bursts_excess_clicks_until_a_candidate_passes(run, poisoned):
+    def excess():
+        release = load_release(run)
+        told = release.items.read(np.array([(START + 32 * HOUR) * 1000]), np.array([1]))
+        return told.get("excess") is not None and (told["excess"], told["held_for"][0, 0] / 1000)
+
+    labels, held_for = excess()
+    assert 12 * HOUR <= held_for < 17 * HOUR and 0.6 < labels[1, 0] <= labels[0, 0] < 0.95
+    rollback(run, poisoned[1], trainer=True)
+    assert excess()[1] == held_for
+    note = run / "releases" / "hold.json"
+    whole = note.read_text()
+    note.write_text(whole.replace("[[0.", "[[1."))
+    assert not excess()
+    note.write_text(whole)
+    unpin(run)
+    replay(traffic(32, 1, 0.1), run)
+    assert not excess()
 
 
 def test_one_log_is_judged_as_two_are_and_serves_what_came_before_the_burst(

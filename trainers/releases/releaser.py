@@ -101,6 +101,9 @@ class Releaser(Stateful):
             is_news = newest is None or self._samples > newest.samples
             if is_news and (last or not was_held or newest is None or clock >= newest.clock + HOUR):
                 self.writer.hold(Entry(clock, self._samples, reason, held=True))
+            if self.writer.newest and self._samples >= self.writer.newest.samples:
+                items, since = self._trainer.items, self._good_at[0]
+                self.writer.note_hold(items.excess_over(self.good.items, since, clock))
         if last:
             self.writer.wait()
 

@@ -22,7 +22,7 @@ FORMAT = 1
 Pointer = Literal["current", "pinned", "rollback"]
 Part = Literal["full", "delta"]
 
-_MANIFEST = "release.json"
+_MANIFEST, _HOLD = "release.json", "hold.json"
 
 T = TypeVar("T")
 
@@ -191,6 +191,21 @@ class Store:
         elif path.exists():
             path.unlink()
             sync(self.root)
+
+    def note_hold(self, note: Any) -> None:
+        """Leave servers a note, which stands until the next release."""
+        if current := self.pointer("current"):
+            fields = {"format": FORMAT, "release": current, "note": note}
+            write_text(self.root / _HOLD, json.dumps(fields | {"checksum": _checksum(fields)}))
+
+    def hold_note(self) -> Any:
+        """None unless candidates are being held back."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            stored = json.loads((self.root / _HOLD).read_bytes())
+            is_sound = stored["checksum"] == _checksum(stored) and stored["format"] <= FORMAT
+            if is_sound and stored["release"] == self.pointer("current"):
+                return stored["note"]
+        return None
 
     def _before(self, name: str | None, after: str) -> str | None:
         """The newest release, of those that passed, between `after` and `name`."""

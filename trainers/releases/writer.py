@@ -52,6 +52,9 @@ class Writer:
         self.newest_held = entry
         self._jobs.append(self._thread.submit(self._hold, entry))
 
+    def note_hold(self, note: Any) -> None:
+        self._jobs.append(self._thread.submit(self._store.note_hold, note))
+
     def _hold(self, entry: Entry) -> None:
         self._store.add(entry, {})
         prune(self._store, self._settings)
