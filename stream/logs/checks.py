@@ -21,6 +21,8 @@ _USUAL_NAMES = {
     "item_id": ("item", "product_id", "video_id", "movie_id", "article_id", "sku"),
     "user_id": ("user", "uid", "visitor_id", "customer_id", "member_id"),
     "type": ("event", "event_type", "event_name", "action", "behavior", "behavior_type"),
+    "click": ("clicked", "is_click", "reward", "label"),
+    "purchase": ("purchased",),
 }
 _TIMES = 'set [input] time_format, such as "%d/%m/%Y %H:%M:%S"'
 _COMMAS = 'for decimal commas in CSV, set [input] decimal = ","; thousands must not be grouped'
@@ -79,7 +81,7 @@ def check_named_columns(
             raise _no_column(logs, key, _setting(key, "log", layout))
 
 
-def check_overlooked_columns(file: StagedFile, mapping: InputMapping) -> None:
+def check_overlooked_columns(file: StagedFile, mapping: InputMapping, layout: EventLayout) -> None:
     """Refuse to read a log as anonymous, or as all impressions, when it plainly is not."""
     for key in ("user_id",) if mapping.labels else ("user_id", "type"):
         if key in file.wanted and key not in file.found and (usual := _usual(key, file.columns)):
@@ -87,6 +89,15 @@ def check_overlooked_columns(file: StagedFile, mapping: InputMapping) -> None:
                 f"{file.source.path} has no column {file.wanted[key]!r}, but it has {usual!r}. "
                 f'Set [input.columns] {key} = "{usual}", or {key} = "" if it has none'
             )
+    if not mapping.labels and "type" in file.wanted and "type" not in file.found:
+        for task in layout.tasks:
+            if usual := _usual(task, file.columns):
+                raise InputError(
+                    f"{file.source.path} has no column {file.wanted['type']!r}, so each row is an "
+                    f"impression, and {usual!r} would not be read. In a --config file, set "
+                    f'[input.labels] {task} = "{usual}", or [input.columns] type = "" if it is '
+                    "no label"
+                )
 
 
 def check_decimal_mark(db: duckdb.DuckDBPyConnection, number: int, file: StagedFile) -> None:

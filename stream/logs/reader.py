@@ -83,7 +83,7 @@ class LogReader:
             checks.check_required_columns(file, mapping, layout)
             checks.check_decimal_mark(db, number, file)
             if file.source.role == "log":
-                checks.check_overlooked_columns(file, mapping)
+                checks.check_overlooked_columns(file, mapping, layout)
         if need_impressions and not self.impressions:
             raise checks.no_impressions(db, files, mapping, layout)
         checks.check_rejected(db, files, mapping.max_rejected)

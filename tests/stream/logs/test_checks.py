@@ -58,11 +58,17 @@ def test_an_empty_log_is_refused_only_as_a_first_log(read, write, name, text):
         ("item_id,ts\ni,1", {"columns": {"type": "kind"}}, r"no column 'kind'"),
         ("item_id,ts,uid\ni,1,u", {}, r'user_id = "uid"'),
         ("item_id,ts,event\ni,1,click", {}, r'type = "event"'),
+        ("item_id,ts,click\ni,1,0", {}, r'labels\] click = "click"'),
+        ("item_id,ts,Reward\ni,1,0", {}, r'labels\] click = "Reward"'),
     ],
 )
 def test_a_missing_column_is_named_with_the_nearest(read, write, text, settings, message):
     with pytest.raises(InputError, match=message):
         read(write("a.csv", text), **settings)
+
+
+def test_a_column_that_only_looks_like_a_label_can_be_passed_over(read, write):
+    assert len(read(write("a.csv", "item_id,ts,label\ni,1,x"), columns={"type": ""}).events) == 1
 
 
 def test_decimal_commas_stop_the_run_however_few_rows_have_numbers(read, write):
