@@ -88,6 +88,8 @@ class Follower:
 
     def _look(self) -> Callable[[], NamedRelease] | None:
         pinned = self._store.pointer("pinned")
+        if pinned is None and self.pinned and self._store.is_damaged("pinned"):
+            pinned = self._wanted
         wanted = pinned or self._store.pointer("current")
         self.pinned = pinned is not None
         if wanted == self._wanted and time.monotonic() < self._retry:

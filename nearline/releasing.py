@@ -37,7 +37,7 @@ def list_releases(run: str | Path, everything: bool = False) -> list[ListedRelea
     """Oldest first. Deltas that passed as usual are left out, unless served or `everything`."""
     store = _store(run)
     pinned, current = store.pointer("pinned"), store.pointer("current")
-    served, refusals = store.last_good(pinned or current, lambda name: _verified(store, name))
+    served, refusals = store.last_good(pinned or current, lambda name: store.verified(name).name)
     damaged = {each.name: str(each) for each in refusals}
     entries = {each.name: each for each in store.entries()}
     listed = []
@@ -63,7 +63,7 @@ def rollback(run: str | Path, release: str | int | None = None, trainer: bool = 
     running, or else when it next starts. It never reads any event again.
     """
     store = _store(run)
-    name = _verified(store, _previous(store) if release is None else name_of(release))
+    name = store.verified(_previous(store) if release is None else name_of(release)).name
     before = store.pointer("pinned")
     store.point("pinned", name)
     try:
@@ -95,12 +95,6 @@ def _store(run: str | Path) -> Store:
     if not (Path(run) / MARK).is_file():
         raise RunError(f"{run} is not a run")
     return Store(Path(run))
-
-
-def _verified(store: Store, name: str) -> str:
-    for entry in store.chain(name):
-        store.verify(entry)
-    return name
 
 
 def _previous(store: Store) -> str:

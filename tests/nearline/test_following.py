@@ -156,3 +156,14 @@ def test_a_pin_goes_back_and_a_damaged_pointer_loses_nothing(store):
     assert follower.poll()().name == store.deltas[0] and follower.pinned
     store.point("pinned", None)
     assert follower.poll()().name == store.names()[-1] and not follower.pinned
+
+
+def test_a_damaged_pin_is_not_taken_as_lifted(store):
+    follower = Follower(store.root.parent)
+    store.point("current", store.full)
+    store.point("pinned", store.start)
+    follower.poll()()
+    (store.root / "pinned.json").write_text("")
+    assert follower.poll() is None and follower.pinned
+    store.point("pinned", None)
+    assert follower.poll()().name == store.full

@@ -160,3 +160,15 @@ def test_the_trainer_goes_back_on_its_weights_once_and_reads_nothing_again(run, 
     kinds = [kind for (kind,) in rows(after, "SELECT kind FROM alerts")]
     assert kinds.count("rolled_back") == 1 and "gate_reopened" not in kinds
     assert list_releases(run)[-1].status == "served" and base_rate(load_release(run)) < 0.12
+
+
+def test_a_log_of_hours_has_a_trained_release_to_go_back_to(run, poisoned):
+    samples = {each.release: each.samples for each in list_releases(run)}
+    assert samples[rollback(run).pinned] >= samples[poisoned[1]] / 2
+
+
+def test_a_damaged_release_is_replaced_though_the_gate_is_closed(run, poisoned):
+    (run / "releases" / poisoned[1] / "full" / "state.json").write_text("{}")
+    replay(traffic(32, 1, 1), run)
+    assert list_releases(run)[-1].status == "held" and served(run) > poisoned[1]
+    assert base_rate(load_release(run)) < 0.13

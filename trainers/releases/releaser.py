@@ -146,8 +146,10 @@ class Releaser(Stateful):
         self._tracking, self._written = True, False
         newest = self.writer.newest
         # After a crash the trainer goes over old ground, and servers should not go back with it.
+        # A log of hours, too, needs a release worth going back to.
         is_due = newest is None or (
-            self._samples >= newest.samples and (self.prompt or clock >= newest.clock + DAY)
+            self._samples >= newest.samples
+            and (self.prompt or clock >= newest.clock + DAY or self._samples >= 2 * newest.samples)
         )
         if must_write or is_due:
             self._write(delta if self.prompt else None, last)

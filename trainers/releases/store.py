@@ -130,6 +130,12 @@ class Store:
                 raise Refused(first.name, f"was made for another {chain[-1].name}")
         return chain[::-1]
 
+    def verified(self, name: str) -> Entry:
+        """Check all the files that make up `name`."""
+        for entry in (chain := self.chain(name)):
+            self.verify(entry)
+        return chain[-1]
+
     def last_good(
         self, wanted: str | None, read: Callable[[str], T], after: str = "r0"
     ) -> tuple[T | None, list[Refused]]:
@@ -181,6 +187,11 @@ class Store:
 
     def pointer(self, pointer: Pointer) -> str | None:
         return pointed[0] if (pointed := self.pointed(pointer)) else None
+
+    def is_damaged(self, pointer: Pointer) -> bool:
+        path = self.root / f"{pointer}.json"
+        # Looked at twice, since it may be set or removed meanwhile.
+        return path.exists() and self.pointed(pointer) is None and path.exists()
 
     def point(self, pointer: Pointer, name: str | None) -> None:
         path = self.root / f"{pointer}.json"

@@ -20,9 +20,9 @@ class Writer:
 
     def __init__(self, store: Store, settings: ReleaseSettings, config: dict[str, Any]) -> None:
         self._store, self._settings, self._config = store, settings, config
-        entries = store.entries()
-        self.newest = next((each for each in reversed(entries) if not each.held), None)
-        self.newest_held = next((each for each in reversed(entries) if each.held), None)
+        # Not a damaged one, so that the trainer writes what it has in its place.
+        self.newest, _ = store.last_good(None, store.verified)
+        self.newest_held = next((each for each in reversed(store.entries()) if each.held), None)
         self._chain: list[Entry] = []
         self._began = 0.0
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="releases")
