@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 State = dict[str, Any]
@@ -90,7 +90,10 @@ def write_state(state: State, folder: Path) -> None:
         return {"$array": name}
 
     (folder / "state.json").write_text(json.dumps(state, default=refer))
-    save_file(arrays, folder / "arrays.safetensors")
+    try:
+        save_file(arrays, folder / "arrays.safetensors")
+    except SafetensorError as error:
+        raise OSError(f"cannot write to {folder}: {error}") from error
     # safetensors makes its file private, whatever the umask.
     shutil.copymode(folder / "state.json", folder / "arrays.safetensors")
     for index, table in enumerate(tables):

@@ -83,3 +83,9 @@ def test_a_state_with_another_number_of_parts_is_refused():
     owner.listed.append(Counter())
     with pytest.raises(ValueError, match="shorter"):
         owner.load_state_dict(Owner().state_dict())
+
+
+def test_a_failed_write_is_an_os_error_which_commands_print_plainly(tmp_path):
+    (tmp_path / "arrays.safetensors").mkdir()
+    with pytest.raises(OSError, match="cannot write to"):
+        write_state({"values": np.zeros(3)}, tmp_path)
