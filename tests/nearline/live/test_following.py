@@ -4,13 +4,15 @@ from contextlib import closing, suppress
 from datetime import datetime
 
 import httpx
+import pytest
 
 from nearline.live.plan import Plan
+from nearline.serving.ranker import Ranker
 from nearline.serving.users import Users
 from stream.duration import to_datetime
 from stream.kafka.local import HOST, free_port
 from tests.nearline.live.stacks import eventually
-from tests.nearline.replays import MINUTE, SECOND, START, event
+from tests.nearline.replays import MINUTE, SECOND, START, event, rows
 from tests.nearline.served import assert_serves, update
 
 WORKERS = ("ingest", "features")
@@ -139,3 +141,28 @@ def test_a_server_outlasts_the_trainer_and_the_broker(stack_with, own_broker, sh
     assert "follows the users' state again" in stack.output
     stack.stop(server, other, ingest, worker)
     assert "Traceback" not in stack.output
+
+
+def test_rank_gives_the_live_trainers_own_probabilities(stack_with):
+    """The fields are on the impressions alone, and the requests bring none."""
+    stack, log = stack_with(**STILL), []
+    users, items = [f"u{n}" for n in range(4)], [f"i{n}" for n in range(5)]
+
+    def shown(user, item, ts):
+        fields = {"segment": user, "category": item, "price": items.index(item)}
+        return {"type": "impression", "user_id": user, "item_id": item, "ts": ts} | fields
+
+    for n in range(200):
+        log.append(shown(users[n % 4], items[n % 5], START + n * MINUTE))
+        log += [log[-1] | {"type": "click"}] * (n % 3 == 0)
+    stack.send(log)
+    stack.drain()
+    ranker = Ranker(stack.run.path, follow=False)
+    replies = {user: ranker.rank(user, items) for user in users}
+    given = {(u, e["item_id"]): e["p"]["click"] for u in users for e in replies[u]["items"]}
+
+    stack.send([shown(u, i, replies[u]["ts"]) | {"impression_id": "asked"} for u, i in given])
+    query = "SELECT user_id, item_id, p_click FROM predictions WHERE impression_id = 'asked'"
+    predicted = {(user, item): p for user, item, p in rows(stack.drain(), query)}
+    assert len(set(given.values())) == 20
+    assert given == pytest.approx(predicted, abs=1e-6, rel=0)
