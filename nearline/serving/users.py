@@ -12,11 +12,11 @@ import pyarrow as pa
 from features.mirror import Mirror
 from features.news import News
 from features.shard import Shard
-from nearline.config import from_plain
+from nearline.config import Config, check_changes, from_plain
 from nearline.live.following import Follower
 from nearline.live.plan import Plan, shard_snapshots
 from stream.duration import NEVER, wall_time
-from stream.errors import RunError
+from stream.errors import ConfigError, RunError
 from stream.kafka.access import Access
 from stream.routing import shards_of
 from stream.state import read_state
@@ -42,6 +42,7 @@ class Users:
         self.trouble: str | None = None  # why the state is not being kept up to date
         self._stop, self._polling = threading.Event(), threading.Lock()
         self._loaded: object = None  # tells the checkpoint or the live run that was loaded
+        self._config: Config | None = None
         self._plan: Plan | None = None
         self._follower: Follower | None = None
         self._gaps: dict[int, int] = {}  # for a shard that missed news, the offset that told
@@ -92,6 +93,7 @@ class Users:
         if plan := Plan.read(self._run):
             if (loaded := (plan.name, self._given or plan.brokers)) == self._loaded:
                 return None
+            self._admit(plan.config)
             access = self._given or Access.of(plan.brokers)
             mirrors, offsets = zip(
                 *(self._snapshot(plan, n) for n in range(plan.config.shards)), strict=True
@@ -101,9 +103,9 @@ class Users:
             manifest = Checkpoints(self._run).latest()
             if not manifest or (loaded := (manifest.number, manifest.read)) == self._loaded:
                 return None
+            settings = self._admit(from_plain(manifest.config)).feature_settings
             with Checkpoints(self._run).reading(manifest.number) as folder:
                 state = read_state(folder, only=("jobs", "latest"))
-                settings = from_plain(manifest.config).feature_settings
                 through = state["latest"] + settings.lateness
                 mirrors = tuple(Mirror(settings, job, through) for job in state["jobs"])
             follower = None
@@ -112,6 +114,15 @@ class Users:
         self._loaded, self._plan, self._follower = loaded, plan, follower
         self._report(None)
         return partial(self._replace, dict(enumerate(mirrors)), len(mirrors))
+
+    def _admit(self, config: Config) -> Config:
+        """A folder may be made anew, with a state that the release in use cannot read."""
+        self._config = self._config or config
+        try:
+            check_changes(self._config, config, mid_replay=False)
+        except ConfigError:
+            raise RunError("the run was made anew, with other settings") from None
+        return config
 
     def _catch_up(self) -> Apply | None:
         """In trouble, take the snapshots that are ahead of what has been followed."""

@@ -1,10 +1,12 @@
 """The users' state after a replay. tests/nearline/live/test_following.py has it on Kafka."""
 
+import shutil
+
 import pytest
 
 from nearline.serving.users import Users
 from stream.errors import RunError
-from tests.nearline.replays import DAY, SECOND, START, event
+from tests.nearline.replays import DAY, SECOND, START, config, event
 from tests.nearline.served import assert_serves, update
 from trainers.checkpoints import Checkpoints
 
@@ -57,3 +59,13 @@ def test_it_keeps_its_state_when_a_checkpoint_is_unreadable(shop_records, learn,
 def test_a_folder_that_is_no_run_is_refused(tmp_path):
     with pytest.raises(RunError, match="not a run"):
         Users(tmp_path)
+
+
+def test_it_keeps_its_state_when_the_run_is_made_anew_with_other_features(shop_records, learn):
+    run = learn(shop_records[:500])
+    users = Users(run.path)
+    shutil.rmtree(run.path)
+    learn(shop_records[:300], settings=config(features={}))
+    assert not update(users)
+    assert "made anew" in users.trouble
+    assert users.clock == after(shop_records[499])
