@@ -19,7 +19,7 @@ ACTIVITY_COLUMNS = ACTIVITY + 3
 # A rate is shrunk by this many labels at the population's rate, however rare the task.
 _PRIOR_LABELS = 1.0
 # Before anything is known, a task is taken to have this rate, on the strength of two impressions.
-_FIRST_RATE = 0.1
+FIRST_RATE = 0.1
 
 
 class InputBuilder:
@@ -62,8 +62,8 @@ class InputBuilder:
         window, activity = column(exposures, "window"), column(exposures, "activity")
         population = items["counts"][:, 1, self._longest].astype(np.float64)
         trials = population[:, 1 + self._parents]
-        base_rate = (population[:, 1:] + 2 * _FIRST_RATE) / (trials + 2)
-        rate = (population[:, 1:] + 2 * _FIRST_RATE) / (population[:, :1] + 2)
+        base_rate = (population[:, 1:] + 2 * FIRST_RATE) / (trials + 2)
+        rate = (population[:, 1:] + 2 * FIRST_RATE) / (population[:, :1] + 2)
 
         remembered = np.count_nonzero(inputs["history"], axis=1)
         amounts = np.column_stack(

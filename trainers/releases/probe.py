@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from features.inputs import FIRST_RATE
 from stream.state import Stateful
 from trainers.learner import Step
 from trainers.releases.rows import Columns, LastRows
@@ -43,6 +44,8 @@ class Probe(Stateful):
         stride = max(step.full_size // _PER_STEP, 1)
         chosen = np.arange(self._skip, step.samples, stride)
         self._skip = (self._skip - step.samples) % stride
+        # The first wait's inputs have no statistics, and are like none that will be served.
+        chosen = chosen[(step.inputs["base_rate"][chosen] != np.float32(FIRST_RATE)).any(axis=1)]
         if len(chosen):
             self._base_rate = step.inputs["base_rate"][step.samples - 1].copy()
             rows = {_INPUT + name: values[chosen] for name, values in step.inputs.items()}

@@ -129,6 +129,17 @@ def test_a_bad_model_holds_back_all_and_a_bad_challenger_only_itself(model, reas
     assert world.alerts == ["model_held", "release_held"]
 
 
+def test_samples_from_before_any_label_was_known_stay_out_of_the_probe_set():
+    gate, random = Gate(ReleaseSettings(), FEATURES, lambda *_: None), np.random.default_rng(0)
+    truth, counted = np.full((SIZE, TASKS), 0.4), np.ones((SIZE, TASKS), np.bool_)
+    inputs = {"truth": truth, "base_rate": np.full((SIZE, TASKS), 0.1, np.float32)}
+    for model in (Model(), Model(), Model(lambda p: p / 3)):
+        for _ in range(32):
+            labels, none = random.random((SIZE, 1)) < truth, np.zeros((0, TASKS))
+            gate.watch(Step(inputs, labels, np.ones(TASKS), none, SIZE, 0, SIZE, counted, None))
+        assert gate.judge({"main": model}, {"main": Model()}, 0).weights
+
+
 def test_a_model_cannot_get_worse_in_small_steps():
     world = World()
     for share in np.linspace(0, 1, 20):
