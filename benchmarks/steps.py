@@ -18,6 +18,7 @@ from features.inputs import InputBuilder
 from features.settings import Features, FeatureSettings
 from stream.duration import MINUTE, Duration
 from stream.events import EventLayout, Task
+from stream.hashing import pair_keys
 from trainers.learner import Learner, Step
 from trainers.settings import ModelSettings
 
@@ -68,6 +69,9 @@ def simulated_steps(ids: int, size: int, count: int, history: int) -> Iterator[S
 
 def ours(settings: ModelSettings, steps: list[Step], device: torch.device) -> Callable[[], Any]:
     learner = Learner(settings, features(steps[0].inputs["history"].shape[1]), 0, device)
+    # The feature job hands over ids as hashes, as the peer gets them as row numbers.
+    hashes = [{name: pair_keys(s.inputs[name], 1) for name in ("keys", "history")} for s in steps]
+    steps = [s._replace(inputs=s.inputs | keys) for s, keys in zip(steps, hashes, strict=True)]
 
     def epoch() -> None:
         for step in steps:

@@ -7,7 +7,7 @@ from torch import Tensor
 from features.keyed import NO_ROW, KeyedRows
 from stream.duration import NEVER
 from stream.hashing import NO_KEY
-from stream.kernel import AHEAD, in_place_kernel, kernel, prefetch, unsigned
+from stream.kernel import AHEAD, in_place_kernel, inline, kernel, prefetch, unsigned
 from stream.state import State, Stateful
 from trainers.settings import ModelSettings
 
@@ -201,26 +201,31 @@ def _distinct(
     keys: np.ndarray, counted_rows: int, counted_columns: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`NO_KEY` and then the other distinct keys, each one's count, and each key's place."""
-    shift = unsigned(62 - int(np.log2(keys.size + 1)))
-    slots = np.zeros(1 << (64 - np.int64(shift)), np.int32)
-    mask = unsigned(len(slots) - 1)
+    bits = int(np.log2(1.25 * keys.size + 1)) + 1
+    slots, mask = np.zeros(1 << bits, np.int32), unsigned((1 << bits) - 1)
     distinct, counts = np.empty(keys.size + 1, np.int64), np.empty(keys.size + 1, np.int64)
-    places = np.zeros(keys.shape, np.int32)
-    distinct[0], counts[0], size = NO_KEY, 0, 1
+    places = np.empty(keys.shape, np.int32)
+    # Padding is a key like any other, since a branch on it could not be predicted. A slot holds a
+    # place plus 1.
+    distinct[0], counts[0], slots[_home(NO_KEY, bits)], size = NO_KEY, 0, 1, 1
     for i in range(keys.shape[0]):
         for j in range(keys.shape[1]):
-            key = keys[i, j]
-            if key == NO_KEY:
-                continue
-            slot = unsigned(key) * unsigned(0x9E3779B97F4A7C15) >> shift
-            while slots[slot] and distinct[unsigned(slots[slot])] != key:
+            prefetch(slots, _home(keys[min(i + 1, len(keys) - 1), j], bits))
+            key, slot = keys[i, j], _home(keys[i, j], bits)
+            while slots[slot] and distinct[unsigned(slots[slot] - 1)] != key:
                 slot = (slot + unsigned(1)) & mask
             if not slots[slot]:
-                slots[slot], distinct[size], counts[size] = size, key, 0
+                slots[slot], distinct[size], counts[size] = size + 1, key, 0
                 size += 1
-            places[i, j] = slots[slot]
-            counts[unsigned(slots[slot])] += (i < counted_rows) & (j < counted_columns)
+            place = places[i, j] = slots[slot] - 1
+            counts[unsigned(place)] += (i < counted_rows) & (j < counted_columns)
+    counts[0] = 0
     return distinct[:size], counts[:size], places
+
+
+@inline
+def _home(key: int, bits: int) -> int:
+    return unsigned(key) * unsigned(0x9E3779B97F4A7C15) >> unsigned(64 - bits)
 
 
 @in_place_kernel
