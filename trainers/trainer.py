@@ -1,6 +1,7 @@
 """The trainer: one per run, it sees all users and owns what they share."""
 
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -143,19 +144,21 @@ class Trainer(Stateful):
         if not summary.num_rows:
             return
         window, period = column(summary, "window"), int(column(summary, "period")[0])
-        self.stages.fit(period, window, column(summary, "first_seen"))
-        if self.stages.reference == period and self.outages.spoil_stages(period):
-            self.stages.reference = None
+        # Until its period is complete, a fit is only for the lake, and must not reach a release.
+        rule = self.stages if complete else deepcopy(self.stages)
+        rule.fit(period, window, column(summary, "first_seen"))
+        if rule.reference == period and self.outages.spoil_stages(period):
+            rule.reference = None
         rows = {
             **{name: summary[name] for name in ("period", "user_id")},
-            "stage": pa.array(STAGES).take(self.stages.stages(window)),
+            "stage": pa.array(STAGES).take(rule.stages(window)),
             **{name: summary[name] for name in ("first_seen", "last_seen")},
             "active_periods": window[:, ACTIVE_PERIODS],
             "impressions": window[:, IMPRESSIONS],
             **{f"n_{task}": window[:, LABEL_COUNTS + k] for k, task in enumerate(self._tasks)},
             **self._pseudo_columns(pseudo_labels(window)),
         }
-        provisional = self.stages.reference is None
+        provisional = rule.reference is None
         self._lake.write("stages", to_batch(rows), provisional=provisional, complete=complete)
 
     def _take_in(self, through: int) -> None:

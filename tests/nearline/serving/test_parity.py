@@ -6,7 +6,7 @@ import pytest
 
 import nearline
 from nearline.serving.ranker import Ranker
-from tests.nearline.replays import DAY, HOUR, MINUTE, SECOND, TASKS, config, rows, write_log
+from tests.nearline.replays import DAY, HOUR, MINUTE, SECOND, START, TASKS, config, rows, write_log
 from tests.nearline.serving.servers import served
 
 MODELS = {"main": {}, "other": {"interest": "none", "weighting": "fixed", "embedding_size": 4}}
@@ -103,3 +103,17 @@ def test_rank_gives_the_trainers_own_probabilities(history, tmp_path, close, aft
         assert given[tuple(key)] == pytest.approx(expected, abs=1e-6, rel=0), key
     assert stages == dict(rows(run, f"SELECT user_id, stage FROM samples {where}"))
     assert len(set(stages.values())) > 1
+
+
+def test_closing_a_young_run_serves_the_stages_that_the_trainer_goes_on_with(shop_records, learn):
+    log = [each for each in shop_records if each["ts"] < START + 23 * HOUR]
+    users = sorted({each["user_id"] for each in log if each["type"] == "impression"})
+    ranker = Ranker(learn(log, close=True).path, follow=False)
+    replies = {user: ranker.rank(user, ["unknown"]) for user in users}
+    asked = [
+        {"type": "impression", "user_id": user, "item_id": "unknown", "ts": reply["ts"]}
+        for user, reply in replies.items()
+    ]
+    run = learn(asked, close=True)
+    stages = rows(run, "SELECT user_id, stage FROM samples WHERE item_id = 'unknown'")
+    assert {user: reply["stage"] for user, reply in replies.items()} == dict(stages)
