@@ -144,6 +144,8 @@ class Ranker:
     def _follow_releases(self) -> None:
         if update := self._releases.poll():
             before = self._release  # Held, so that its memory is not freed during the turn.
+            # So that the request that shared its core with the reading is not also kept waiting.
+            self._stop.wait(_LOOK)
             with self._turn:
                 release = update()
                 if before and release.config == before.config:
