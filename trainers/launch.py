@@ -1,5 +1,6 @@
 """Running a function of tensors on host arrays: directly on a CPU, and as a CUDA graph on a GPU."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -114,11 +115,16 @@ class _Graph:
         cuda.synchronize()
         with cuda.stream(stream):
             results = work(self.staging.tensors)
+            # To free an old model's graph in the middle of a capture would spoil the capture.
+            was_collecting = gc.isenabled()
+            gc.disable()
             self._graph.capture_begin(pool=pool)  # type: ignore[arg-type]
             try:
                 self._outputs = work(self.staging.tensors)
             finally:
                 self._graph.capture_end()
+                if was_collecting:
+                    gc.enable()
             with torch.inference_mode():
                 torch._foreach_copy_(list(self._outputs), list(results))
         cuda.synchronize()
