@@ -21,13 +21,13 @@ log = logging.getLogger("nearline")
 class NamedRelease(Release):
     """A release that was read from a run, with its `name`, event `clock` and `config`."""
 
-    def __init__(self, entry: Entry, full: State, device: str) -> None:
+    def __init__(self, entry: Entry, full: State) -> None:
         try:
             self.config = config = from_plain(full["config"])
         except ConfigError as error:
             raise Refused(entry.name, f"needs a newer nearline: {error}") from None
         super().__init__(
-            config.feature_settings, config.models, config.bandit_settings, config.seed, device
+            config.feature_settings, config.models, config.bandit_settings, config.seed
         )
         self.load_state_dict(full)
         self.name, self.clock = entry.name, entry.clock
@@ -37,19 +37,19 @@ class NamedRelease(Release):
         self.name, self.clock = entry.name, entry.clock
 
 
-def load_release(run: str | Path, name: str | None = None, device: str = "cpu") -> NamedRelease:
+def load_release(run: str | Path, name: str | None = None) -> NamedRelease:
     """The release of that name, or by default the one that a server would start with."""
     if name is not None:
         store = Store(Path(run))
-        return _assemble(store, store.chain(name_of(name)), device)
-    follower = Follower(run, device)
+        return _assemble(store, store.chain(name_of(name)))
+    follower = Follower(run)
     if update := follower.poll():
         return update()
     raise RunError(follower.problem or f"{run} is not a run, or has no release yet")
 
 
-def _assemble(store: Store, chain: list[Entry], device: str) -> NamedRelease:
-    release = NamedRelease(chain[0], store.read(chain[0], "full"), device)
+def _assemble(store: Store, chain: list[Entry]) -> NamedRelease:
+    release = NamedRelease(chain[0], store.read(chain[0], "full"))
     for entry in chain[1:]:
         release.follow(entry, store.read(entry, "delta"))
     return release
@@ -58,10 +58,10 @@ def _assemble(store: Store, chain: list[Entry], device: str) -> NamedRelease:
 class Follower:
     """Follows the pinned release, or else the current one, and refuses any that is damaged."""
 
-    def __init__(self, run: str | Path, device: str = "cpu") -> None:
+    def __init__(self, run: str | Path) -> None:
         self.problem: str | None = None  # why the release that should be served is not
         self.pinned = False
-        self._store, self._device = Store(Path(run)), device
+        self._store = Store(Path(run))
         self._have: Entry | None = None
         self._release: NamedRelease | None = None
         self._wanted: str | None = None
@@ -112,7 +112,7 @@ class Follower:
         if release and chain[0].follows(self._have):
             deltas = [(entry, store.read(entry, "delta")) for entry in chain]
         else:
-            release, deltas = _assemble(store, chain, self._device), []
+            release, deltas = _assemble(store, chain), []
         self._have, self._release = chain[-1], release
 
         def update() -> NamedRelease:

@@ -19,6 +19,10 @@ _PART = r"(\d+(?:\.\d+)?)\s*(ms|us|[wdhms])\s*"
 _LONGEST = 36_500 * DAY
 
 
+def from_datetime(moment: datetime) -> int:
+    return (moment - to_datetime(0)) // timedelta(microseconds=1)
+
+
 def wall_time() -> int:
     return int(time.time() * SECOND)
 

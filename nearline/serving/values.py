@@ -6,7 +6,7 @@ together: a value means the same here, or is refused.
 
 import json
 import re
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from decimal import Decimal
 from math import isfinite, isnan
 from uuid import UUID
@@ -15,7 +15,7 @@ import duckdb
 import numpy as np
 
 from nearline.serving.errors import RequestError, quoted
-from stream.duration import to_datetime
+from stream.duration import from_datetime
 from stream.events import EventLayout
 from stream.logs import staging
 from stream.logs.cells import BOOLEANS, NO, NO_NUMBER, ROUNDED, WHOLE, YES
@@ -80,7 +80,7 @@ class Values:
     def time(self, value: object) -> int | None:
         """In microseconds. A time in a rare spelling is left to DuckDB."""
         if isinstance(value, datetime) and value.utcoffset() is not None:
-            return _microseconds(value)
+            return from_datetime(value)
         text = _cell(value)
         if self._is_blank(text):
             return None
@@ -105,7 +105,7 @@ class Values:
     def _usual_time(self, text: str) -> int | None:
         if _ISO.fullmatch(text):
             try:
-                return _microseconds(datetime.fromisoformat(text))
+                return from_datetime(datetime.fromisoformat(text))
             except ValueError:
                 return None
         number = _parsed(text)
@@ -187,7 +187,3 @@ def _parsed(text: str) -> float | None:
         return float(text) if text.isascii() else None
     except ValueError:
         return None
-
-
-def _microseconds(time: datetime) -> int:
-    return (time - to_datetime(0)) // timedelta(microseconds=1)

@@ -1,9 +1,9 @@
 """The settings of `[outages]`."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
-from stream.duration import DAY, Duration, to_datetime
+from stream.duration import DAY, Duration, from_datetime
 from stream.errors import ConfigError, check_known
 from stream.events import EventLayout
 
@@ -48,4 +48,4 @@ def _microseconds(text: str) -> int:
         time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise ConfigError(f'expected a time such as "2026-01-05T06:00:00Z", got {text!r}') from None
-    return (time - to_datetime(0)) // timedelta(microseconds=1)
+    return from_datetime(time)

@@ -4,7 +4,9 @@ import numpy as np
 
 from features.settings import FeatureSettings
 from stream.state import Stateful
+from trainers.delays import can_get
 from trainers.learner import Step
+from trainers.outcomes import task_bits
 from trainers.releases.rows import LastRows
 
 # The reference remembers this many full steps, and says nothing until it has this many trials.
@@ -26,13 +28,9 @@ class LabelRates(Stateful):
     saved = ("_steps", "_reference", "_evidence", "_lately")
 
     def __init__(self, features: FeatureSettings, factor: float) -> None:
-        layout, self._factor = features.layout, factor
-        self._tasks = list(layout.tasks)
-        settled = [task.window <= features.wait for task in layout.tasks.values()]
-        tasks = len(settled)
-        self._needs = np.zeros((tasks, tasks), np.bool_)
-        for task in range(tasks):
-            self._needs[[a for a in layout.ancestors(task) if a != task and settled[a]], task] = 1
+        self._features, self._factor = features, factor
+        self._tasks = list(features.layout.tasks)
+        tasks = len(self._tasks)
         self._steps = LastRows()
         self._reference = np.zeros((2, tasks))  # labels and trials
         self._evidence = np.zeros((2, tasks))  # of a rise and of a fall
@@ -40,7 +38,7 @@ class LabelRates(Stateful):
 
     def watch(self, step: Step) -> None:
         own = step.labels[: step.samples]
-        tried = step.counted & ~(~own @ self._needs)
+        tried = step.counted & can_get(task_bits(own), self._features)
         labels = (own & tried).sum(0) + step.labels[step.samples :].sum(0)
         trials = tried.sum(0) * step.in_time + step.expected.sum(0)
         sizes = np.array([[len(step.labels), step.full_size]])

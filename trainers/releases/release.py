@@ -25,10 +25,9 @@ class Release(Stateful):
         models: dict[str, ModelSettings],
         bandits: BanditSettings,
         seed: int,
-        device: str = "cpu",
     ) -> None:
         self.models = {
-            name: Scorer(model, features, seed, torch.device(device))
+            name: Scorer(model, features, seed, torch.device("cpu"))
             for name, model in models.items()
         }
         self.items = ItemStatistics(features)
