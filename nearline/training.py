@@ -40,6 +40,7 @@ class Training(Stateful, ABC):
             shards=config.shards,
             seed=config.seed,
             outages=config.outages,
+            alerts=config.alerts,
             run=run,
         )
         self._store, features = Store(run), config.feature_settings
@@ -49,7 +50,6 @@ class Training(Stateful, ABC):
             self.trainer,
             Release(features, config.models, config.bandit_settings, config.seed),
             Writer(self._store, config.releases, to_plain(config)),
-            self._lake,
         )
         if manifest.number:
             with self._checkpoints.reading(manifest.number) as folder:

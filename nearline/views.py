@@ -12,9 +12,19 @@ from stream.duration import NEVER
 from stream.events import EventLayout, field_column
 from stream.logs.cells import literal
 from trainers.checkpoints import Manifest
-from trainers.lake import RAW, schemas
+from trainers.lake import RAW, measures, schemas
 from trainers.outages.ranges import OPEN, Range, in_force, spoiled_impressions
 from trainers.outages.requests import Requests
+
+_ALERTS = """
+    CREATE VIEW alerts AS FROM lake.alerts ORDER BY ts, id, state;
+    CREATE VIEW incidents AS
+        SELECT id, o.kind, o.subject, o.since, o.ts AS opened, r.ts AS resolved, o.detail,
+            r.detail AS resolution
+        FROM (FROM lake.alerts WHERE state = 'open') o
+        LEFT JOIN (FROM lake.alerts WHERE state = 'resolved') r USING (id)
+        ORDER BY opened, id;
+"""
 
 
 def create_views(
@@ -30,8 +40,9 @@ def create_views(
             connection.execute(f"CREATE VIEW lake.{table} AS FROM {rows}")
         else:
             connection.from_arrow(schema.empty_table()).create(f"lake.{table}")
-    for table in ("predictions", "stages", "alerts", "rejected", "set_aside"):
+    for table in ("predictions", "stages", "rejected", "set_aside", *measures(config.layout)):
         connection.execute(f"CREATE VIEW {table} AS FROM lake.{table}")
+    connection.execute(_ALERTS)
     connection.execute(f"CREATE VIEW events AS FROM lake.{RAW}")
     connection.execute(
         "CREATE VIEW posteriors AS SELECT *, alpha / (alpha + beta) AS mean FROM lake.posteriors"

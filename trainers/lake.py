@@ -8,6 +8,10 @@ import pyarrow.parquet as pq
 from features.feed import DESCRIPTION
 from stream.atomic import sync
 from stream.events import ARCHIVE, REJECTED, EventLayout, field_column
+from trainers.monitoring.census import tables as census
+from trainers.monitoring.decay import tables as decay
+from trainers.monitoring.drift import tables as drift
+from trainers.monitoring.feeds import tables as feeds
 
 # The table of raw records. `replay` passes over a folder of such a name: see `upkeep.mirror`.
 RAW = "_events"
@@ -42,11 +46,22 @@ def schemas(layout: EventLayout) -> dict[str, pa.Schema]:
             *[(name, number) for name in ("trials", "successes", "alpha", "beta")],
         ],
         "set_aside": [("model", text), ("ts", _TIME), serial],
-        "alerts": [("ts", _TIME), ("kind", text), ("detail", text)],
+        "alerts": [
+            ("ts", _TIME),
+            *[(name, text) for name in ("kind", "detail", "id", "state", "subject")],
+            ("since", _TIME),
+        ],
+        **measures(layout),
         "rejected": REJECTED,
         RAW: ARCHIVE,
     }
     return {name: pa.schema(each) for name, each in columns.items()}
+
+
+def measures(layout: EventLayout) -> dict[str, list]:
+    """The columns of the small tables in which the trainer sums the run up."""
+    parts = (census, drift, decay, feeds)
+    return {name: each for part in parts for name, each in part.columns(layout).items()}
 
 
 class Lake:

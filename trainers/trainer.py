@@ -22,6 +22,7 @@ from stream.columns import BatchQueue, column, concatenate, to_batch
 from stream.duration import NEVER, SECOND
 from stream.errors import ConfigError
 from stream.events import field_column
+from stream.hashing import hash_text
 from stream.ordering import stable_order
 from stream.state import Stateful
 from trainers.bandits import Posteriors
@@ -30,6 +31,11 @@ from trainers.lake import Lake
 from trainers.launch import torch_threads
 from trainers.learner import Learner
 from trainers.merge import ShardMerge
+from trainers.monitoring.alerts import Alerts
+from trainers.monitoring.census.census import Census
+from trainers.monitoring.decay.watch import DecayWatch
+from trainers.monitoring.feeds.watch import FeedWatch
+from trainers.monitoring.settings import AlertSettings
 from trainers.outages.pauses import Pauses
 from trainers.outages.settings import OutageSettings
 from trainers.outcomes import CORRECTION, KIND, KNOWN, LABELS, SAMPLE, SERIAL, WIDTH, make_outcomes
@@ -51,6 +57,10 @@ class Trainer(Stateful):
         "_waiting",
         "_schedule",
         "outages",
+        "alerts",
+        "census",
+        "feeds",
+        "decay",
     )
 
     def __init__(
@@ -64,6 +74,7 @@ class Trainer(Stateful):
         shards: int,
         seed: int,
         outages: OutageSettings | None = None,
+        alerts: AlertSettings | None = None,
         run: Path | None = None,
     ) -> None:
         self._features, self._lake, self._new_for = features, lake, int(bandits.new_for)
@@ -81,7 +92,11 @@ class Trainer(Stateful):
         self._inputs = InputBuilder(features)
         self._held = HeldInputs(features, len(models))
         self._waiting = BatchQueue()  # the lake's rows of the exposures that are not yet samples
-        self.outages = Pauses(outages or OutageSettings(), features, lake, run)
+        self.alerts, alerts = Alerts(lake), alerts or AlertSettings()
+        self.outages = Pauses(outages or OutageSettings(), features, self.alerts, run)
+        self.census = Census(features, self.learners, lake)
+        self.feeds = FeedWatch(alerts.feeds, features, self.outages, self.alerts, lake)
+        self.decay = DecayWatch(alerts.decay, features, [*models], self.feeds, self.alerts, lake)
         self._reward = features.layout.kinds[bandits.reward_task(features.layout)]
         self._schedule = Schedule(
             settings, features, self.learners, self._held, self.outages, lake, seed
@@ -115,6 +130,8 @@ class Trainer(Stateful):
         self.outages.read_requests(clock)
         while (known := self._merge.next_summary()) is not None and known <= clock:
             self._take_in(known)
+            # The census reads what the models have learned, which must not depend on the batches.
+            self._schedule.run(known)
             self.summarise([self._merge.pop("summaries", known)], complete=True)
         self._take_in(clock)
         if learn_all and (ahead := self._merge.preview(clock - self._features.wait)):
@@ -132,6 +149,9 @@ class Trainer(Stateful):
             "device": self.device.type,
             "unheld_corrections": self.unheld,
             "outages": list(self.outages.detected),
+            "alerts": list(self.alerts.opened.values()),
+            "feeds": self.feeds.status(),
+            "decay": self.decay.status(),
             "models": {
                 name: {"learned": m.learned, "set_aside": m.set_aside, "embeddings": len(m.table)}
                 for name, m in self.learners.items()
@@ -149,9 +169,11 @@ class Trainer(Stateful):
         rule.fit(period, window, column(summary, "first_seen"))
         if rule.reference == period and self.outages.spoil_stages(period):
             rule.reference = None
+        users, stages = hash_text(summary["user_id"]), rule.stages(window)
+        self.census.take(summary, users, stages, rule, complete)
         rows = {
             **{name: summary[name] for name in ("period", "user_id")},
-            "stage": pa.array(STAGES).take(rule.stages(window)),
+            "stage": pa.array(STAGES).take(stages),
             **{name: summary[name] for name in ("first_seen", "last_seen")},
             "active_periods": window[:, ACTIVE_PERIODS],
             "impressions": window[:, IMPRESSIONS],
@@ -180,6 +202,7 @@ class Trainer(Stateful):
         earlier, items = held.rows(outcomes[:, SERIAL]), held.table["keys"][:, 1]
         shown = held.table["at"][earlier]
         self.outages.observe(outcomes, shown, held.table["keys"][earlier, 0])
+        self.feeds.observe(through, at, outcomes)
         paused = self.outages.uncounted(outcomes, shown)
         marks = (labels & ~paused) << 1 | is_sample * (IMPRESSION_BIT | paused << UNSEEN)
         statistics = self.items.run(at, items[rows], known, items[earlier], marks)

@@ -11,6 +11,7 @@ from stream.duration import Duration
 from stream.errors import ConfigError
 
 _FREE = (
+    "alerts.*",
     "checkpoints.*",
     "kafka.*",
     "outages.*",

@@ -13,6 +13,7 @@ from stream.events import EventLayout, Task
 from stream.kafka.settings import KafkaSettings
 from stream.logs.mapping import RESERVED, InputMapping
 from trainers.checkpoints import CheckpointSettings
+from trainers.monitoring.settings import AlertSettings
 from trainers.outages.settings import OutageSettings
 from trainers.releases.settings import ReleaseSettings
 from trainers.settings import BanditSettings, ModelSettings, TrainerSettings
@@ -41,6 +42,7 @@ class Config:
     checkpoints: CheckpointSettings = field(default_factory=CheckpointSettings)
     releases: ReleaseSettings = field(default_factory=ReleaseSettings)
     outages: OutageSettings = field(default_factory=OutageSettings)
+    alerts: AlertSettings = field(default_factory=AlertSettings)
     serving: ServingSettings = field(default_factory=ServingSettings)
     input: InputMapping = field(default_factory=InputMapping)
     kafka: KafkaSettings = field(default_factory=KafkaSettings)

@@ -7,6 +7,7 @@ import pytest
 from nearline.config import from_plain
 from stream.duration import DAY, HOUR, MINUTE
 from trainers.held import HeldInputs
+from trainers.monitoring.alerts import Alerts
 from trainers.outages.pauses import Pauses
 from trainers.outages.settings import OutageSettings
 from trainers.outcomes import SAMPLE, make_outcomes
@@ -39,7 +40,7 @@ def scheduled(at, clocks, batch_size, learn_all=False):
     learner, held, scores = CountingLearner(), HeldInputs(FEATURES, models=1), []
     lake = SimpleNamespace(write=lambda _, rows, model: scores.extend(rows["p_click"].to_pylist()))
     settings = TrainerSettings(batch_size=batch_size)
-    pauses = Pauses(OutageSettings(), FEATURES, lake, run=None)
+    pauses = Pauses(OutageSettings(), FEATURES, Alerts(lake), run=None)
     schedule = Schedule(settings, FEATURES, {"main": learner}, held, pauses, lake, seed=0)
     for start, clock in zip([-1, *clocks], clocks, strict=False):
         new, due = (np.flatnonzero((t > start) & (t <= clock)) for t in (at, at + SETTLED))

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from features.settings import FeatureSettings
 from stream.duration import NEVER, to_datetime
 from stream.state import State, Stateful
-from trainers.lake import Lake
+from trainers.monitoring.alerts import Alerts
 from trainers.outages.detector import ACCEPTED, RETURNED, STOPPED, Detector
 from trainers.outages.ranges import OPEN, Range, in_force
 from trainers.outages.requests import Requests
@@ -28,9 +27,10 @@ class Pauses(Stateful):
     saved = ("_detector",)
 
     def __init__(
-        self, settings: OutageSettings, features: FeatureSettings, lake: Lake, run: Path | None
+        self, settings: OutageSettings, features: FeatureSettings, alerts: Alerts, run: Path | None
     ) -> None:
-        self._settings, self._layout, self._lake, self._run = settings, features.layout, lake, run
+        self._settings, self._layout = settings, features.layout
+        self._alerts, self._run = alerts, run
         self._features, self._tasks = features, list(self._layout.tasks)
         self._windows = np.array([task.window for task in self._layout.tasks.values()])
         lines = [[k, *self._layout.ancestors(k)] for k in range(len(self._tasks))]
@@ -142,7 +142,8 @@ class Pauses(Stateful):
         self._gather()
         paused = ", ".join(np.array(self._tasks)[self._paused_by[task]])
         told = f"{name}: {task} labels stopped after {_text(start)} while impressions went on"
-        self._alert(known, "label_outage", f"{told}. Learning is paused for {paused}")
+        told += f". Learning is paused for {paused}"
+        self._alerts.open(known, "label_outage", told, subject=task, since=start)
 
     def _close(self, task: str, known: int, end: int, reason: str) -> None:
         index = max(i for i, each in enumerate(self.detected) if each.task == task)
@@ -150,10 +151,7 @@ class Pauses(Stateful):
         self.detected[index] = outage
         self._gather()
         told = f"{outage.id}: the {task} outage from {_text(outage.start)} ended at {_text(end)}"
-        self._alert(known, "label_outage_resolved", f"{told}: {reason}")
-
-    def _alert(self, ts: int, kind: str, detail: str) -> None:
-        self._lake.write("alerts", pa.record_batch({"ts": [ts]}), kind=kind, detail=detail)
+        self._alerts.resolve(known, "label_outage", f"{told}: {reason}", subject=task)
 
 
 def _text(ts: int) -> str:

@@ -1,16 +1,12 @@
 """When the trainer offers a candidate, and which of those that pass are written."""
 
-import logging
-
 import numpy as np
-import pyarrow as pa
 
 from features.feed import Feed
 from features.settings import FeatureSettings
 from stream.columns import column
 from stream.duration import DAY, HOUR, NEVER
 from stream.state import State, Stateful
-from trainers.lake import Lake
 from trainers.learner import Step
 from trainers.releases.gate import Gate
 from trainers.releases.release import Release, take_from
@@ -22,8 +18,6 @@ from trainers.trainer import Trainer
 # A candidate is due after this many steps' samples, so that judging is a fixed small share of the
 # work, but sooner in a young run.
 _STEPS, _FEWEST_SAMPLES = 32, 64
-
-log = logging.getLogger("nearline")
 
 
 class Releaser(Stateful):
@@ -45,9 +39,8 @@ class Releaser(Stateful):
         trainer: Trainer,
         good: Release,
         writer: Writer,
-        lake: Lake,
     ) -> None:
-        self.good, self.writer, self._trainer, self._lake = good, writer, trainer, lake
+        self.good, self.writer, self._trainer = good, writer, trainer
         self.gate = Gate(settings, features, self.alert)
         self.prompt = False  # whether a server is waiting for every release, as in a live run
         self.obeyed = 0  # when the last rollback was asked for
@@ -121,10 +114,8 @@ class Releaser(Stateful):
         self._take(weights, trainer.clock, reason, must_write=True)
 
     def alert(self, kind: str, detail: str, clock: int | None = None) -> None:
-        ts = np.array([max(self._trainer.clock, 0) if clock is None else clock])
-        self._lake.write("alerts", pa.record_batch({"ts": ts}), kind=kind, detail=detail)
-        if self.prompt:
-            log.warning("%s: %s", kind, detail)
+        ts = max(self._trainer.clock, 0) if clock is None else clock
+        self._trainer.alerts.note(ts, kind, detail)
 
     def _watch(self, step: Step) -> None:
         self._samples += step.samples

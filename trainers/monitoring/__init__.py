@@ -1,0 +1,1 @@
+"""What the trainer measures of the stream and of its models, and the alerts it raises."""

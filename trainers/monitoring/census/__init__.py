@@ -1,0 +1,1 @@
+"""Counting the users at the end of each period."""

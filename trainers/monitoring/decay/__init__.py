@@ -1,0 +1,1 @@
+"""Whether the models predict as well as they did."""

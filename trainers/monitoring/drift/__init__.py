@@ -1,0 +1,1 @@
+"""Whether users have changed since the reference, and which of them."""

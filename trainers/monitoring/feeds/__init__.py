@@ -1,0 +1,1 @@
+"""Whether the input still arrives whole."""
