@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from ipaddress import ip_address
 from pathlib import Path
 
+from starlette.exceptions import HTTPException
+
 from stream.errors import ConfigError
 
 VARIABLE = "NEARLINE_TOKEN"
@@ -34,6 +36,12 @@ def is_loopback(host: str) -> bool:
 class Guard:
     def __init__(self, token: str | None) -> None:
         self._digest = None if token is None else _digest(token)
+
+    def admit(self, headers: Mapping[str, str]) -> None:
+        if objection := self.objection(headers):
+            status, reason = objection
+            challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+            raise HTTPException(status, reason, challenge)
 
     def objection(self, headers: Mapping[str, str]) -> tuple[int, str] | None:
         """The status and the reason with which to refuse a request."""

@@ -7,7 +7,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from nearline.serving.app import make_app
-from nearline.serving.server import answer, bind
+from nearline.serving.listening import answer, bind
 
 
 @contextmanager
