@@ -38,9 +38,12 @@ class Run:
             return select(connection, query, parameters)
 
     @contextmanager
-    def connect(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        """A DuckDB connection that has the views, for several queries or a large result."""
-        manifest = self.manifest()
+    def connect(self, manifest: Manifest | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+        """A DuckDB connection that has the views, for several queries or a large result.
+
+        They are as of `manifest`, whose files outlive it by five minutes, or else of the latest.
+        """
+        manifest = manifest or self.manifest()
         with TemporaryDirectory() as spill:
             options = {"temp_directory": spill, "autoinstall_known_extensions": "false"}
             try:

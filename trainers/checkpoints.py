@@ -76,14 +76,18 @@ class Checkpoints:
         return self._root / f"{number:08d}"
 
     def latest(self) -> Manifest | None:
-        numbers = self._numbers()
-        if not numbers:
-            return None
-        path = self.folder(numbers[-1]) / "manifest.json"
-        with self.reading(numbers[-1]):
-            stored = json.loads(path.read_text())
-            check_format(self._root.parent, stored["format"])
-            return Manifest(**stored)
+        while numbers := self._numbers():
+            with self.reading(numbers[-1]) as folder:
+                try:
+                    stored = json.loads((folder / "manifest.json").read_text())
+                except FileNotFoundError:
+                    # The writer may have gone on, and removed it, since the folders were listed.
+                    if self._numbers() == numbers:
+                        raise
+                else:
+                    check_format(self._root.parent, stored["format"])
+                    return Manifest(**stored)
+        return None
 
     @contextmanager
     def reading(self, number: int) -> Iterator[Path]:
