@@ -101,6 +101,14 @@ class BetaSmoothing(Stateful):
         )
         return a, b
 
+    def preferences(self, keys: np.ndarray, now: int) -> np.ndarray:
+        """`[U, T]`: `a / (a + b)` without the prior, of those of the users who have evidence."""
+        users = self._users
+        rows = users.find(keys)
+        rows = rows[rows != NO_ROW]
+        evidence = users["evidence"].take(rows[users["seen"][rows] >= now - self._expiry], axis=0)
+        return evidence[:, 0] / (evidence[:, 0] + evidence[:, 1])
+
     def weights(self, keys: np.ndarray, rate: np.ndarray, now: int) -> np.ndarray:
         if not len(keys) or not np.isfinite(rate).all():
             return np.ones_like(rate)

@@ -189,3 +189,13 @@ def test_weights_average_about_one_and_follow_the_preference_within_their_range(
         [weights[:1000, 0].mean(), weights[1000:, 0].mean()], [0.7, 1.3], atol=0.02
     )
     assert (weights.min(), weights.max()) == WEIGHT_RANGE
+
+
+def test_a_preference_is_the_mean_of_the_evidence_while_it_lasts():
+    memory = BetaSmoothing(1, 10 * DAY, seed=0)
+    ann, bob, stranger = (n << 40 for n in (1, 2, 3))
+    memory.add(np.array([bob]), np.array([[0.9]], np.float32), 0)
+    memory.add(np.array([ann, ann]), np.array([[0.1], [0.4]], np.float32), 5 * DAY)
+    everyone = np.array([ann, stranger, bob])
+    np.testing.assert_allclose(memory.preferences(everyone, 10 * DAY), [[0.3], [0.9]], rtol=1e-6)
+    np.testing.assert_allclose(memory.preferences(everyone, 11 * DAY), [[0.3]], rtol=1e-6)
