@@ -31,5 +31,9 @@ class FeedWatch(Stateful):
         """`[T]`: as far as was known `now`, the time since which all the task's labels came."""
         return np.maximum(self._pauses.whole_since(now), NEVER)
 
+    def doubted(self, now: int) -> np.ndarray:
+        """`[T]`: whether `now` orphans hinted at a loss of the task's labels, short of an alert."""
+        return np.zeros(len(self._features.layout.tasks), np.bool_)
+
     def status(self) -> dict[str, Any]:
         return {}
