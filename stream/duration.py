@@ -5,6 +5,8 @@ import time
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
+from stream.errors import ConfigError
+
 MILLISECOND = 1_000
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
@@ -21,6 +23,16 @@ _LONGEST = 36_500 * DAY
 
 def from_datetime(moment: datetime) -> int:
     return (moment - to_datetime(0)) // timedelta(microseconds=1)
+
+
+def parse_time(text: str) -> int:
+    """An ISO 8601 time that a user gave, in UTC unless it names a zone."""
+    try:
+        moment = datetime.fromisoformat(text)
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ConfigError(f'expected a time such as "2026-01-05T06:00:00Z", got {text!r}') from None
+    return from_datetime(moment)
 
 
 def wall_time() -> int:
