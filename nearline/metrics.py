@@ -1,4 +1,7 @@
-"""Metrics as served: each prediction against its final label, in SQL over the `scored` view."""
+"""Metrics as served: each prediction against its final label, in SQL.
+
+`metrics` is exact, and reads every prediction. `quality` reads only the trainer's histograms.
+"""
 
 import duckdb
 import numpy as np
@@ -6,6 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb.func import FunctionNullHandling, PythonUDFType
 from duckdb.sqltypes import DOUBLE, FLOAT
+
+from stream.events import EventLayout
+from stream.logs.cells import literal
+from trainers.outages.ranges import Range, spoiled_impressions
 
 
 def create_metrics(connection: duckdb.DuckDBPyConnection) -> None:
@@ -23,6 +30,52 @@ def create_metrics(connection: duckdb.DuckDBPyConnection) -> None:
             WITH chosen AS NOT MATERIALIZED (FROM scored WHERE ts >= since::TIMESTAMP)
             {" UNION ALL ".join(map(_scope, ("all", "period", "stage")))};
         CREATE VIEW metrics AS FROM metrics_since('-infinity');
+    """)
+
+
+def create_quality(
+    connection: duckdb.DuckDBPyConnection, layout: EventLayout, ranges: list[Range]
+) -> None:
+    """An hour that has any impression whose label a range may have spoiled is left out whole."""
+    unspoiled = "".join(
+        f" AND NOT (task = {literal(task)}"
+        f" AND epoch_us(start_ts) < {end} AND epoch_us(end_ts) > {start})"
+        for task in layout.tasks
+        for start, end in spoiled_impressions(ranges, task, layout)
+    )
+    connection.execute(f"""
+        CREATE MACRO quality_since(since) AS TABLE
+            WITH hours AS NOT MATERIALIZED (
+                FROM lake.score_counts WHERE start_ts >= since::TIMESTAMP{unspoiled}
+            ), parts AS (
+                SELECT model, task, period, stage, unnest(bins) AS bin, unnest(impressions) AS n,
+                    unnest(positives) AS ones, 0 AS predicted, 0 AS loss
+                FROM hours
+                UNION ALL SELECT model, task, period, stage, NULL, 0, 0, predicted, loss FROM hours
+            ), finest AS (
+                SELECT model, task, period, stage, bin, sum(n)::BIGINT AS n,
+                    sum(ones)::BIGINT AS ones, sum(predicted) AS predicted, sum(loss) AS loss
+                FROM parts GROUP BY ALL
+            ), binned AS (
+                SELECT model, task, period, stage, bin, sum(ones)::DOUBLE AS ones,
+                    sum(n - ones)::DOUBLE AS zeros, sum(predicted) AS predicted, sum(loss) AS loss
+                FROM finest GROUP BY model, task, bin, CUBE (period, stage)
+            ), ranked AS (
+                SELECT *, sum(zeros) OVER (
+                    PARTITION BY model, task, period, stage ORDER BY bin ROWS UNBOUNDED PRECEDING
+                ) - zeros / 2 AS below
+                FROM binned
+            )
+            SELECT
+                CASE WHEN period IS NULL THEN if(stage IS NULL, 'all', 'stage')
+                    ELSE if(stage IS NULL, 'period', 'period_stage') END AS scope,
+                model, task, period, stage,
+                sum(ones + zeros)::BIGINT AS impressions, sum(ones)::BIGINT AS positives,
+                sum(ones * below) / nullif(sum(ones) * sum(zeros), 0) AS auc,
+                sum(loss) / impressions AS log_loss,
+                sum(predicted) / nullif(positives, 0) AS calibration
+            FROM ranked GROUP BY model, task, period, stage;
+        CREATE VIEW quality AS FROM quality_since('-infinity');
     """)
 
 

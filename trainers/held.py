@@ -28,7 +28,11 @@ class HeldInputs(Stateful):
         self.table = KeyedRows(
             **self.inputs,
             at=(np.int64,),
+            # Set once it is scored: its own time, and each model's predictions.
+            ts=(np.int64,),
+            scores=(np.float32, models, tasks),
             new_until=(np.int64, 2),
+            watched=(np.int64, 2),  # for drift: the variant's key, and the stratum
             # How its sample was learned: each model's weights, and the share left for later.
             weights=(np.float32, models, tasks),
             late_share=(np.float32, tasks),

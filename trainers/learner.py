@@ -39,7 +39,7 @@ class Step(NamedTuple):
 class Learner(Scorer, Stateful):
     """The host prepares a step while the device works on the one before."""
 
-    saved = ("table", "optimiser", "learned", "set_aside", "_memory")
+    saved = ("table", "optimiser", "steps", "learned", "set_aside", "_memory")
 
     def __init__(
         self, settings: ModelSettings, features: FeatureSettings, seed: int, device: torch.device
@@ -50,6 +50,7 @@ class Learner(Scorer, Stateful):
         steady = [p for p in self.ranker.parameters() if all(p is not each for each in quick)]
         rate = settings.learning_rate
         self.optimiser = Adam([(steady, rate), (quick, rate * _QUICK)])
+        self.steps = 0
         self.learned = self.set_aside = 0  # rows
         layout = features.layout
         self._chains = members([layout.ancestors(task) for task in range(len(layout.tasks))])
@@ -148,6 +149,7 @@ class Learner(Scorer, Stateful):
         (step, outputs), self._unfinished = self._unfinished, None
         finite, notes = outputs()
         if finite:
+            self.steps += 1
             self.learned += len(step.labels)
             users = step.inputs["keys"][: step.samples, 0]
             self.ranker.weighting.remember(users, notes[: step.samples], step.now)

@@ -61,6 +61,8 @@ class Schedule(Stateful):
         self._rows = 0
         self._now = NEVER  # of the last step
         self.watchers: list[Callable[[Step], None]] = []  # each sees a step before it is learned
+        # Each is told up to when all exposures have their scores, before any row is let go.
+        self.readers: list[Callable[[int, HeldInputs], None]] = []
 
     def add_exposures(self, exposures: pa.RecordBatch) -> None:
         self._unscored.push(exposures.select([*_IDS, "at"]))
@@ -83,9 +85,13 @@ class Schedule(Stateful):
         scores += self._score(rows[scored:due])
         self._write_set_aside()
         if waiting:
-            self._write_predictions(waiting.slice(0, due), scores)
+            self._write_predictions(waiting.slice(0, due), rows[:due], scores)
             self._unscored.push(waiting.slice(due))
-        self._held.release(min(self._unlearned.first_known(clock), clock))
+        unscored = self._unscored.first("at")
+        scored_through = clock if unscored is None else min(clock, unscored - 1)
+        for reader in self.readers:
+            reader(scored_through, self._held)
+        self._held.release(min(self._unlearned.first_known(clock), scored_through))
 
     def _steps(self, clock: int, learn_all: bool) -> Iterator[tuple[int, int, np.ndarray]]:
         tick = int(self._settings.tick)
@@ -177,11 +183,15 @@ class Schedule(Stateful):
                 aside = {"ts": np.full(len(step.serials), step.now), "serial": step.serials}
                 self._lake.write("set_aside", pa.record_batch(aside), model=name)
 
-    def _write_predictions(self, exposures: pa.RecordBatch, scores: list[_Scores]) -> None:
+    def _write_predictions(
+        self, exposures: pa.RecordBatch, held: np.ndarray, scores: list[_Scores]
+    ) -> None:
         if not scores:
             return
+        self._held.table["ts"][held] = column(exposures, "ts")
         for model, name in enumerate(self._learners):
             p = np.concatenate([results[model]()[:size] for size, results in scores])
+            self._held.table["scores"][held, model] = p
             rows = exposures.select(_IDS)
             for index, task in enumerate(self._tasks):
                 rows = rows.append_column(f"p_{task}", pa.array(p[:, index]))

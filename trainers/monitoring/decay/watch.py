@@ -2,15 +2,22 @@
 
 from typing import Any
 
+import numpy as np
+
 from features.settings import FeatureSettings
 from stream.state import Stateful
+from trainers.held import HeldInputs
 from trainers.lake import Lake
 from trainers.monitoring.alerts import Alerts
+from trainers.monitoring.decay.counts import ScoreCounts
+from trainers.monitoring.decay.served import Unscored
 from trainers.monitoring.decay.settings import DecaySettings
 from trainers.monitoring.feeds.watch import FeedWatch
 
 
 class DecayWatch(Stateful):
+    saved = ("_unscored", "counts")
+
     def __init__(
         self,
         settings: DecaySettings,
@@ -20,7 +27,21 @@ class DecayWatch(Stateful):
         alerts: Alerts,
         lake: Lake,
     ) -> None:
-        self._features = features
+        self._unscored = Unscored(features)
+        self.counts = ScoreCounts(features, models, lake)
+
+    def observe(self, outcomes: np.ndarray, at: np.ndarray) -> None:
+        """Samples and corrections, and the time of each one's impression."""
+        self._unscored.push(outcomes, at)
+
+    def advance(self, through: int, held: HeldInputs) -> None:
+        """Count what was known by then. `held` has the scores of all impressions up to then."""
+        if served := self._unscored.pop(through, held):
+            self.counts.add(served)
+        self.counts.write_due(through)
+
+    def reset(self, now: int) -> None:
+        """Forget the models' past."""
 
     def status(self) -> dict[str, Any]:
         return {}
