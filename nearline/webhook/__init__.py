@@ -1,0 +1,1 @@
+"""Telling a receiver of each alert that a run has committed."""
