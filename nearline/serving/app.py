@@ -27,6 +27,8 @@ def make_app(ranker: Ranker, token: str | None = None) -> FastAPI:
         title="nearline",
         summary="Ranks candidates with a run's latest release.",
         version=version("nearline"),
+        # Both pages would load their scripts from a CDN, and be given the token.
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         exception_handlers={HTTPException: _refuse},

@@ -53,7 +53,7 @@ def test_the_documents_example_is_a_request_that_fits_its_schema(client, conform
     for request in (body["example"], full, {"items": []}, {"item": ["a"]}, {"items": [{}]}):
         assert validator.is_valid(request) == client.post("/rank", json=request).is_success
     assert validator.is_valid(body["example"])
-    assert "/openapi.json" in client.get("/docs").text
+    assert [client.get(page).status_code for page in ("/docs", "/redoc")] == [404, 404]
     conforms(client.get("/healthz"))
     conforms(client.get("/readyz"))
 
@@ -200,11 +200,12 @@ def test_metrics_count_requests_and_no_request_adds_a_label(client):
     (_, before), (stage, after) = ask("first"), ask("second")
     assert before.keys() == after.keys()
     for counted in (
-        ("nearline_requests_total", "200"),
-        ("nearline_requests_total", "422"),
-        ("nearline_rankings_total", "main", stage),
-        ("nearline_rankings_with_ignored_fields_total",),
-        ("nearline_rank_seconds_count",),
+        ("nearline_serve_requests_total", "200"),
+        ("nearline_serve_requests_total", "422"),
+        ("nearline_serve_rankings_total", "main", stage),
+        ("nearline_serve_rankings_with_ignored_fields_total",),
+        ("nearline_serve_rank_duration_seconds_count",),
     ):
         assert after[counted] - before[counted] == 1
-    assert after["nearline_release_info", client.get("/readyz").json()["release"]] == 1
+    release = client.get("/readyz").json()["release"]
+    assert after["nearline_serve_release_number",] == int(release.removeprefix("r"))

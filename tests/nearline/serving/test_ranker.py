@@ -89,7 +89,7 @@ def test_across_100_swaps_no_request_fails_or_mixes_two_releases(series, store, 
             stop.set()
         for each in askers:
             each.result()
-        assert metrics(client)["nearline_release_swaps_total",] == SWAPS + 2
+        assert metrics(client)["nearline_serve_release_swaps_total",] == SWAPS + 2
     assert {reply["release"] for reply in seen} == set(names)
     assert [reply["release"] for reply in seen if reply != replies[reply["release"]]] == []
 
@@ -115,7 +115,7 @@ def test_a_damaged_release_is_refused_while_the_last_good_one_serves(series, sto
     with served(Ranker(store.root.parent)) as client:
         damage(store.root / names[1])
         store.point("current", names[1])
-        until(lambda: metrics(client)["nearline_releases_refused_total",])
+        until(lambda: metrics(client)["nearline_serve_releases_refused_total",])
         assert client.post("/rank", json=REQUEST).json() == replies[names[0]]
         with Ranker(store.root.parent, follow=False) as restarted:
             assert restarted.answer(REQUEST) == replies[names[0]]
@@ -133,7 +133,7 @@ def test_a_run_with_no_release_gives_503_until_it_has_one(shop_records, learn, t
         assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
         assert "no release" in reply.json()["detail"]
         assert [client.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
-        assert metrics(client)["nearline_ready",] == 0
+        assert metrics(client)["nearline_serve_ready",] == 0
 
         # Then it keeps up with each replay: its release, its users' state and its settings.
         limited = config(serving={"max_items": 30, "blend": {"cart": 1}})
