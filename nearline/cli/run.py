@@ -4,6 +4,7 @@ example:
   nearline run --brokers 127.0.0.1:9092 --out runs/shop --config shop.toml
 
 TLS and SASL are set in the environment: see docs/live.md.
+The webhook and the metrics are in docs/alerts.md.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -24,6 +25,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--close-windows", action="store_true", help="with --drain, end all waits")
     add("--accept-gap", action="store_true", help="go on though Kafka lacks some events")
     add("--health-file", metavar="FILE", help="touch it while in contact with Kafka")
+    add("--metrics-port", type=int, metavar="N", help="give Prometheus metrics at /metrics")
+    add("--metrics-host", default="127.0.0.1", metavar="ADDRESS", help="default: %(default)s")
+    add("--token-file", metavar="FILE", help="holds the token that a scrape must carry")
     add("--json", action="store_true", help="print a drain's summary as JSON")
 
 
@@ -39,6 +43,9 @@ def run(options: Namespace) -> None:
         close_windows=options.close_windows,
         accept_gap=options.accept_gap,
         health_file=options.health_file,
+        metrics_port=options.metrics_port,
+        metrics_host=options.metrics_host,
+        token_file=options.token_file,
     )
     if options.drain and options.role in (None, "trainer"):
         from nearline.cli.summary import print_summary

@@ -4,6 +4,8 @@ import json
 import os
 import sys
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -11,6 +13,7 @@ from nearline.cli.messages import log_to_stderr
 from nearline.live.plan import Drain, Plan
 from nearline.live.roles import Role, play
 from nearline.live.supervisor import DRAINED, REFUSED
+from nearline.prometheus.roles import own_report
 from nearline.stopping import stop_requests
 from stream.duration import SECOND
 from stream.errors import NearlineError
@@ -25,6 +28,8 @@ def main(role: Role) -> int:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     log_to_stderr(role)
+    if task["reports_to"]:
+        threading.Thread(target=_report, args=(task["reports_to"],), daemon=True).start()
     sys.path[:] = task["path"]
     plan, drain = Plan(**task["plan"]), task["drain"] and Drain(**task["drain"])
     with answer, stop_requests() as stop:
@@ -38,6 +43,14 @@ def main(role: Role) -> int:
             return REFUSED
         answer.write("" if stop.is_set() else DRAINED)
     return 0
+
+
+def _report(pipe: int) -> None:
+    """This process's metrics, as a line every second."""
+    with suppress(BrokenPipeError), os.fdopen(pipe, "w") as lines:
+        while True:
+            print(json.dumps(own_report()), file=lines, flush=True)
+            time.sleep(1)
 
 
 def _end_with_supervisor() -> None:

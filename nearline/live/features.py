@@ -7,10 +7,11 @@ from pathlib import Path
 from features.shard import Shard
 from nearline.cadence import Cadence
 from nearline.live.plan import Drain, Plan, shard_snapshots
+from nearline.prometheus.roles import EVENTS, FEATURES_CLOCK, FEATURES_LAG, SNAPSHOT, set_clock
 from stream.duration import SECOND
 from stream.journal import Ending, Entry
 from stream.kafka.agent import Fetch, work
-from stream.kafka.cluster import Cluster, Partition
+from stream.kafka.cluster import LAST, Cluster, Partition, Topic
 from stream.kafka.writer import Writer
 from stream.packing import pack, unpack
 from stream.snapshots import Fenced
@@ -47,7 +48,11 @@ class FeatureWorker:
             # A shard that stays needs no reloading: its state follows from its offset alone.
             self._shards = {n: shard for n, shard in self._shards.items() if n in numbers}
             self._fenced = {n: when for n, when in self._fenced.items() if n in numbers}
+            for gauge in (FEATURES_CLOCK, FEATURES_LAG, SNAPSHOT):
+                for number in set(range(len(self._snapshots))).difference(numbers):
+                    gauge.remove(number)
             for number in numbers.difference(self._shards):
+                EVENTS.labels(number)
                 self._snapshots[number].claim()
                 shard = self._shards[number] = Shard(self._plan.config.feature_settings)
                 if state := self._snapshots[number].load():
@@ -73,7 +78,8 @@ class FeatureWorker:
         for where, stretch in fetch.items():
             shard = self._shards[where.partition]
             for offset, value in zip(stretch.offsets, stretch.values, strict=True):
-                shard.take(offset, Entry.of(*unpack(value)))
+                shard.take(offset, entry := Entry.of(*unpack(value)))
+                EVENTS.labels(where.partition).inc(len(entry.events))
             deliveries = shard.deliver()
             messages[where.partition] = [value for each in deliveries for value in pack(each)]
             if told := shard.tell():
@@ -90,7 +96,7 @@ class FeatureWorker:
         if ended or self._cadence.is_due(self._plan.config.checkpoints.every):
             self.save()
         if ended or time.monotonic() > self._checked + (0.2 if self._drain else 1):
-            self._cluster.unchanged(self._plan.own)
+            self._measure(self._cluster.unchanged(self._plan.own)[self._plan.journal])
             self._checked = time.monotonic()
             return self._is_drained()
         return False
@@ -100,9 +106,16 @@ class FeatureWorker:
             for number, shard in self._shards.items():
                 try:
                     self._snapshots[number].save(shard.offset, shard.state_dict(), shard.ending)
+                    SNAPSHOT.labels(number).set_to_current_time()
                 except Fenced:
                     log.info("saves nothing of shard %d, which another worker has claimed", number)
                     self._fenced.setdefault(number, time.monotonic())
+
+    def _measure(self, journal: Topic) -> None:
+        for (_, number), end in self._cluster.offsets({self._plan.journal: journal}, LAST).items():
+            if shard := self._shards.get(number):
+                FEATURES_LAG.labels(number).set(max(end - shard.offset, 0))
+                set_clock(FEATURES_CLOCK, number, shard.job.clock)
 
     def _is_drained(self) -> bool:
         drain, endings = self._drain, (snapshots.note() for snapshots in self._snapshots)

@@ -8,14 +8,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 
 from nearline.live.plan import Drain, Plan
 from nearline.live.progress import ProgressFiles
 from nearline.live.records import RecordReader, Records
+from nearline.prometheus.roles import INGEST_CLOCK, INGEST_LAG, RECORDS, REJECTS, set_clock
 from stream.clock import SourceClock, latest_event, moves_clock
 from stream.columns import column
 from stream.duration import NEVER, SECOND, wall_time
-from stream.journal import Ending, Entry, Span
+from stream.journal import LEARNED, Ending, Entry, Span
 from stream.kafka.agent import Fetch, work
 from stream.kafka.cluster import LAST, Cluster, Partition, Topic
 from stream.kafka.reader import Stretch
@@ -60,6 +62,7 @@ class Ingest:
         if partitions != self._mine.keys():
             self.save()
             self._mine = {where: self._plan.source(where) for where in partitions}
+            INGEST_CLOCK.clear()
 
     def offsets(self) -> dict[Partition, int]:
         return {where: self._offset(source) for where, source in self._mine.items()}
@@ -104,6 +107,7 @@ class Ingest:
             entries = entry.routed(records.users, records.items, self._plan.config.shards)
             self._journal.write({shard: list(pack(each)) for shard, each in enumerate(entries)})
             self._told |= marks
+        self._count(fetch, records)
 
         # 4. Save the offsets. After a crash before this, the shards drop what they get again.
         if time.monotonic() > self._saved + _TICK:
@@ -124,6 +128,21 @@ class Ingest:
             if len(moving := times[own & moves]):
                 self._clock.read(source, moving, wall, stretch.end < self._ends.get(source, 0))
                 self._ahead[source].append((progress.mark(source), int(np.count_nonzero(own))))
+
+    def _count(self, fetch: Fetch, records: Records) -> None:
+        for where, stretch in fetch.items():
+            RECORDS.labels(where.topic).inc(len(stretch.offsets))
+        rows = records.records
+        rejected = rows["topic"].filter(pc.not_equal(rows["reason"], LEARNED))
+        rejects = {each["values"]: each["counts"] for each in rejected.value_counts().to_pylist()}
+        for topic in self._topics:
+            sources = [source for where, source in self._mine.items() if where.topic == topic]
+            unread = (max(self._ends.get(s, 0) - self._offset(s), 0) for s in sources)
+            RECORDS.labels(topic)
+            REJECTS.labels(topic).inc(rejects.get(topic, 0))
+            INGEST_LAG.labels(topic).set(sum(unread))
+            if sources:
+                set_clock(INGEST_CLOCK, topic, self._progress.lowest(sources))
 
     def _look(self) -> None:
         # The time comes first, so that a freeze cannot pass for a silence that the broker saw.

@@ -3,20 +3,25 @@
 import logging
 import sys
 import threading
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from nearline.config import ConfigLike, as_config
-from nearline.live.plan import Drain
+from nearline.config import Config, ConfigLike, as_config, from_plain
+from nearline.live.plan import Drain, Plan
 from nearline.live.preparing import Request, prepare
 from nearline.live.roles import ROLES, Role, play
 from nearline.live.supervisor import supervise
+from nearline.prometheus.collector import RunCollector
+from nearline.prometheus.roles import RolesCollector
 from nearline.run import Run
 from nearline.stopping import stop_requests
+from nearline.webhook.delivery import delivering, find_url
 from stream.duration import SECOND
 from stream.errors import ConfigError, check_known
 from stream.kafka.access import Access
 from stream.kafka.cluster import LAST, Cluster
+from trainers.checkpoints import Checkpoints
 
 log = logging.getLogger("nearline")
 
@@ -32,6 +37,9 @@ def run_live(
     close_windows: bool = False,
     accept_gap: bool = False,
     health_file: str | Path | None = None,
+    metrics_port: int | None = None,
+    metrics_host: str = "127.0.0.1",
+    token_file: str | Path | None = None,
     stop: threading.Event | None = None,
 ) -> Run:
     """Learn from the topics into the run folder `out`, going on from whatever it holds.
@@ -46,11 +54,26 @@ def run_live(
         raise ConfigError("--feature-workers is from 1 to 256. With --role, start several instead")
     run, access = Path(out), Access.of(brokers)
     health = Path(health_file) if health_file else None
-    request = Request(
-        as_config(config), accept_gap, drain, close_windows, role in (None, "trainer")
-    )
-    with stop_requests(stop) as stop, Cluster(access, stop, health) as cluster:
-        if plan := prepare(run, cluster, request):
+    trains = role in (None, "trainer")
+    request = Request(as_config(config), accept_gap, drain, close_windows, trains)
+    if trains:
+        # A URL that is wrong is better refused before anything is made.
+        find_url((request.config or Config()).alerts)
+    with stop_requests(stop) as stop, ExitStack() as stack:
+        reports = None
+        if metrics_port is not None:
+            # Only then is a web server worth its import.
+            from nearline.prometheus.endpoint import exporting
+
+            metrics = RolesCollector(role or "supervisor", *[RunCollector(run)] * trains)
+            stack.enter_context(exporting(metrics, metrics_host, metrics_port, token_file))
+            reports = metrics.reports
+        cluster = stack.enter_context(Cluster(access, stop, health))
+        plan = prepare(run, cluster, request)
+        if trains:
+            settings = request.config or _stored_config(run, plan)
+            stack.enter_context(delivering(run, settings.alerts, stop))
+        if plan:
             until = None
             if drain:
                 ends = cluster.offsets(cluster.unchanged(plan.topics), LAST, committed=True)
@@ -69,7 +92,14 @@ def run_live(
                     "path": sys.path,
                 }
                 workers: list[Role] = ["features"] * feature_workers
-                supervise(["trainer", "ingest", *workers], task, stop)
+                supervise(["trainer", "ingest", *workers], task, stop, reports)
         if drain and stop.is_set():
             raise KeyboardInterrupt("stopped and saved; the same command resumes")
     return Run(run)
+
+
+def _stored_config(run: Path, plan: Plan | None) -> Config:
+    if plan:
+        return plan.config
+    manifest = Checkpoints(run).latest()
+    return from_plain(manifest.config) if manifest else Config()

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nearline.live.roles import ROLES, Role
+from nearline.prometheus.roles import RESTARTS, Reports
 from stream.errors import RunError
 
 # A child's exit status when it has met an error that a new start would only meet again.
@@ -29,10 +31,13 @@ log = logging.getLogger("nearline")
 @dataclass
 class _Child:
     role: Role
+    worker: int
     task: dict[str, Any]
+    reports: Reports | None
     failures: list[float] = field(default_factory=list)
 
     def start(self) -> None:
+        pipe = None if self.reports is None else self._hear(self.reports)
         # A terminal sends Ctrl-C to all the processes. The children never get it, even as they
         # start, but are stopped from here.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -42,13 +47,29 @@ class _Child:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 bufsize=0,
+                pass_fds=[pipe] if pipe else [],
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            if pipe:
+                os.close(pipe)
         assert self.process.stdin
         with suppress(BrokenPipeError):
             # The pipe stays open: the child ends when it closes, however this process has ended.
-            self.process.stdin.write(json.dumps(self.task).encode() + b"\n")
+            self.process.stdin.write(json.dumps(self.task | {"reports_to": pipe}).encode() + b"\n")
+
+    def _hear(self, reports: Reports) -> int:
+        """A pipe for its metrics, which are shown for as long as it lives."""
+        ours, theirs = os.pipe()
+
+        def hear() -> None:
+            with os.fdopen(ours) as lines, suppress(ValueError):
+                for line in lines:
+                    reports[self.role, self.worker] = json.loads(line)
+            reports.pop((self.role, self.worker), None)
+
+        threading.Thread(target=hear, daemon=True).start()
+        return theirs
 
     def reap(self) -> str:
         """What it said."""
@@ -63,15 +84,22 @@ class _Child:
         if len(self.failures) >= _MOST_FAILURES:
             raise RunError(f"the role {self.role} keeps failing, last {how}")
         log.warning("the role %s ended %s, and is started again", self.role, how)
+        RESTARTS.labels(self.role).inc()
         self.start()
 
 
-def supervise(roles: list[Role], task: dict[str, Any], stop: threading.Event) -> None:
-    """Until `stop` is set, every child has drained, or one cannot go on."""
+def supervise(
+    roles: list[Role], task: dict[str, Any], stop: threading.Event, reports: Reports | None
+) -> None:
+    """Until `stop` is set, every child has drained, or one cannot go on.
+
+    With `reports`, the children's metrics are kept there.
+    """
     children: list[_Child] = []
     try:
         for role in roles:
-            child = _Child(role, task)
+            RESTARTS.labels(role)
+            child = _Child(role, sum(each.role == role for each in children), task, reports)
             child.start()
             children.append(child)
         while children and not stop.wait(0.1):

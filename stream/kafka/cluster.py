@@ -58,6 +58,7 @@ class Cluster:
     ) -> None:
         self.access, self.stop, self.patience = access, stop or threading.Event(), patience
         self._health_file, self._touched = health_file, 0.0
+        self.answered = 0.0  # when it last did, by the wall clock
         self._admin = self.connect(KafkaAdminClient)
 
     def __enter__(self) -> Self:
@@ -121,6 +122,7 @@ class Cluster:
                     tell = waited + _TELL_EVERY
         if tell > _TELL_AFTER:
             log.info("Kafka answers again")
+        self.answered = time.time()
         if self._health_file and time.monotonic() > self._touched + 1:
             self._health_file.touch()
             self._touched = time.monotonic()
