@@ -72,4 +72,5 @@ class Census(Stateful):
     def _write(
         self, table: str, rows: dict[str, Any], period: int, complete: bool, **constants: Any
     ) -> None:
-        self._lake.write(table, pa.table(rows), period=period, complete=complete, **constants)
+        constants |= {"period": period, "complete": complete}
+        self._lake.write(table, pa.table(rows), **constants)
