@@ -31,7 +31,7 @@ class StageRule(Stateful):
     they freeze, since thresholds that kept following would hold the shares still and hide drift.
     """
 
-    saved = ("priors", "thresholds", "reference", "_start", "_most_users")
+    saved = ("priors", "thresholds", "reference", "start", "_most_users")
 
     def __init__(self, settings: FeatureSettings) -> None:
         self._lifecycle = settings.lifecycle
@@ -54,7 +54,7 @@ class StageRule(Stateful):
         self.priors = np.zeros(3)
         self.thresholds = np.full(3, np.inf)
         self.reference: int | None = None  # the period at which they froze
-        self._start: int | None = None
+        self.start: int | None = None  # a reference needs a full window from this time on
         self._most_users = 0
 
     def stages(self, window: np.ndarray, seen: np.ndarray | bool = True) -> np.ndarray:
@@ -78,11 +78,11 @@ class StageRule(Stateful):
 
     def fit(self, period: int, window: np.ndarray, first_seen: np.ndarray) -> None:
         """Take priors and thresholds from a period's summary of all users, unless frozen."""
-        self._start = int(first_seen.min()) if self._start is None else self._start
+        self.start = int(first_seen.min()) if self.start is None else self.start
         window = window[window[:, ACTIVE_PERIODS] > 0]
         # A few records with wrong dates would otherwise set the thresholds for good.
         if 0 < _SURGE * self._most_users <= len(window):
-            self._start, self.reference = period, None
+            self.start, self.reference = period, None
         self._most_users = max(self._most_users, len(window))
         if self.reference is not None or not len(window):
             return
@@ -93,9 +93,22 @@ class StageRule(Stateful):
         for index, measure in enumerate(self._measures(window)):
             self.thresholds[index] = np.median(measure[passed])
             passed &= measure >= self.thresholds[index]
-        # A log never starts on the stroke of a period: one that it mostly covers counts as whole.
-        if period + 1.5 * self._lifecycle.period - self._start >= self._lifecycle.window:
+        if self.ready_at(period) == period + self._lifecycle.period:
             self.reference = period
+
+    def thaw(self, start: int) -> None:
+        """Follow the medians again, until a period ends a full window after `start`."""
+        self.reference = None
+        self.start = None if self.start is None else max(self.start, start)
+
+    def ready_at(self, now: int) -> int | None:
+        """The first end of a period after `now` at which the rule can freeze."""
+        if self.start is None:
+            return None
+        period = int(self._lifecycle.period)
+        # A log never starts on the stroke of a period: one that it mostly covers counts as whole.
+        full = self.start + self._lifecycle.window - period // 2
+        return (max(now, full - 1) // period + 1) * period
 
     def _measures(self, window: np.ndarray) -> Iterator[np.ndarray]:
         strength = self._lifecycle.prior_strength

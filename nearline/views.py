@@ -7,7 +7,7 @@ import duckdb
 import pyarrow as pa
 
 from nearline.config import Config
-from nearline.metrics import create_metrics
+from nearline.metrics import create_metrics, create_quality
 from stream.duration import NEVER
 from stream.events import EventLayout, field_column
 from stream.logs.cells import literal
@@ -53,6 +53,7 @@ def create_views(
     connection.execute(f"CREATE VIEW samples AS {_samples(config, manifest, ranges)}")
     connection.execute(f"CREATE VIEW scored AS {_scored(config)}")
     create_metrics(connection)
+    create_quality(connection, config.layout, ranges)
 
 
 def ranges_of(run: Path, config: Config, manifest: Manifest) -> list[Range]:

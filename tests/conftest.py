@@ -6,6 +6,9 @@ import pytest
 from stream.kafka.local import LocalBroker
 from tests.brokers import NamedBroker, running, secured
 
+# A developer's tests must page nobody.
+os.environ.pop("NEARLINE_WEBHOOK", None)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def ctrl_c_works():

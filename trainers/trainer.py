@@ -34,6 +34,8 @@ from trainers.merge import ShardMerge
 from trainers.monitoring.alerts import Alerts
 from trainers.monitoring.census.census import Census
 from trainers.monitoring.decay.watch import DecayWatch
+from trainers.monitoring.drift.requests import last_asked
+from trainers.monitoring.drift.watch import DriftWatch
 from trainers.monitoring.feeds.watch import FeedWatch
 from trainers.monitoring.settings import AlertSettings
 from trainers.outages.pauses import Pauses
@@ -61,6 +63,8 @@ class Trainer(Stateful):
         "census",
         "feeds",
         "decay",
+        "drift",
+        "_reset_asked",
     )
 
     def __init__(
@@ -97,11 +101,16 @@ class Trainer(Stateful):
         self.census = Census(features, self.learners, lake)
         self.feeds = FeedWatch(alerts.feeds, features, self.outages, self.alerts, lake)
         self.decay = DecayWatch(alerts.decay, features, [*models], self.feeds, self.alerts, lake)
+        self.drift = DriftWatch(
+            alerts.drift, features, self.stages, self._held, self.feeds, self.alerts, lake
+        )
+        self._run, self._reset_asked = run, 0
         self._reward = features.layout.kinds[bandits.reward_task(features.layout)]
         self._schedule = Schedule(
             settings, features, self.learners, self._held, self.outages, lake, seed
         )
         self.watchers = self._schedule.watchers
+        self._schedule.readers.append(self.decay.advance)
 
     def threads(self) -> AbstractContextManager[None]:
         """Run torch on the configured number of CPU threads, on which its last bits depend."""
@@ -143,6 +152,10 @@ class Trainer(Stateful):
         self.items.paused_since = self.outages.hidden_since(np.array([clock]))[0]
         self.items.expire(clock)
         self.posteriors.expire(clock)
+        if self._run and (asked := last_asked(self._run)) not in (0, self._reset_asked):
+            self._reset_asked = asked
+            self.drift.reset(max(clock, 0))
+            self.decay.reset(max(clock, 0))
 
     def status(self) -> dict[str, Any]:
         return {
@@ -150,10 +163,16 @@ class Trainer(Stateful):
             "unheld_corrections": self.unheld,
             "outages": list(self.outages.detected),
             "alerts": list(self.alerts.opened.values()),
+            "drift": self.drift.status(self.clock),
             "feeds": self.feeds.status(),
             "decay": self.decay.status(),
             "models": {
-                name: {"learned": m.learned, "set_aside": m.set_aside, "embeddings": len(m.table)}
+                name: {
+                    "learned": m.learned,
+                    "steps": m.steps,
+                    "set_aside": m.set_aside,
+                    "embeddings": len(m.table),
+                }
                 for name, m in self.learners.items()
             },
         }
@@ -171,6 +190,8 @@ class Trainer(Stateful):
             rule.reference = None
         users, stages = hash_text(summary["user_id"]), rule.stages(window)
         self.census.take(summary, users, stages, rule, complete)
+        if complete:
+            self.drift.summarise(summary, users, stages)
         rows = {
             **{name: summary[name] for name in ("period", "user_id")},
             "stage": pa.array(STAGES).take(stages),
@@ -203,6 +224,7 @@ class Trainer(Stateful):
         shown = held.table["at"][earlier]
         self.outages.observe(outcomes, shown, held.table["keys"][earlier, 0])
         self.feeds.observe(through, at, outcomes)
+        self.decay.observe(outcomes, shown)
         paused = self.outages.uncounted(outcomes, shown)
         marks = (labels & ~paused) << 1 | is_sample * (IMPRESSION_BIT | paused << UNSEEN)
         statistics = self.items.run(at, items[rows], known, items[earlier], marks)
@@ -210,8 +232,9 @@ class Trainer(Stateful):
             self._expose(exposures, rows, statistics)
 
         # 3. Record the outcomes and move the posteriors.
-        if len(outcomes):
-            described = self._described(outcomes[is_sample, SERIAL])
+        described = self._described(outcomes[is_sample, SERIAL]) if len(outcomes) else None
+        self.drift.observe(through, outcomes, earlier, described)
+        if described is not None:
             kept = paused >> self._reward & 1 == 0
             inputs = held.take(earlier[kept], ("keys", "stage", "new_until"))
             trials = described if kept.all() else described.filter(kept[is_sample])
@@ -267,6 +290,7 @@ class Trainer(Stateful):
         for name, values in (inputs | {"new_until": new_until}).items():
             self._held.table[name][rows] = values
         self._schedule.add_exposures(exposures)
+        self.drift.expose(exposures, rows, stage)
 
         fields, numeric = self._features.layout.fields, column(exposures, "numeric")
         passed_on = ("serial", "ts", *DESCRIPTION, *map(field_column, fields.categorical))

@@ -32,7 +32,8 @@ def load_config(path: str | Path) -> Config:
         for role, table in (("users", config.input.users), ("items", config.input.items))
         if table and not table.path.startswith("{log_dir}")
     }
-    return replace(config, input=replace(config.input, **tables))
+    alerts = config.alerts.as_read_from(path)
+    return replace(config, input=replace(config.input, **tables), alerts=alerts)
 
 
 def with_tables(config: Config, given: ConfigLike, names: tuple[str, ...]) -> Config:
@@ -61,8 +62,10 @@ def from_plain(settings: dict[str, Any]) -> Config:
 
 
 def to_plain(value: Any) -> Any:
+    """As it is stored, so with no secrets."""
     if is_dataclass(value):
-        return {field.name: to_plain(getattr(value, field.name)) for field in fields(value)}
+        names = (field.name for field in fields(value) if "secret" not in field.metadata)
+        return {name: to_plain(getattr(value, name)) for name in names}
     if isinstance(value, dict):
         return {name: to_plain(each) for name, each in value.items()}
     if isinstance(value, tuple | list):
@@ -86,7 +89,7 @@ def _convert(value: Any, kind: Any, name: str) -> Any:
         except msgspec.ValidationError as error:
             raise ConfigError(f"{name}: {error}") from error
     if not isinstance(value, dict):
-        raise ConfigError(f"{name}: expected a table, written [{name}], not {value!r}")
+        raise ConfigError(f"{name}: expected a table, written [{name}]")
     prefix = f"{name}." if name else ""
     if origin is dict:
         return {key: _convert(each, choices[1], prefix + key) for key, each in value.items()}
