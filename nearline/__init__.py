@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nearline.config import Config as Config
     from nearline.config import load_config as load_config
+    from nearline.drift import Drift as Drift
+    from nearline.drift import measure_drift as measure_drift
     from nearline.exclusions import exclude as exclude
     from nearline.exclusions import remove_exclusion as remove_exclusion
     from nearline.following import load_release as load_release
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from nearline.ope.evaluation import evaluate_policy as evaluate_policy
     from nearline.publishing import Published as Published
     from nearline.publishing import publish as publish
+    from nearline.reference import reset_reference as reset_reference
     from nearline.releasing import list_releases as list_releases
     from nearline.releasing import rollback as rollback
     from nearline.releasing import unpin as unpin
@@ -33,11 +36,13 @@ if TYPE_CHECKING:
 # Imported on first use, so that `nearline --help` does not wait for Arrow, Numba and DuckDB.
 _HOMES = {
     "nearline.config": ("Config", "load_config"),
+    "nearline.drift": ("Drift", "measure_drift"),
     "nearline.exclusions": ("exclude", "remove_exclusion"),
     "nearline.following": ("load_release",),
     "nearline.live.running": ("run_live",),
     "nearline.ope.evaluation": ("Evaluation", "evaluate_policy"),
     "nearline.publishing": ("Published", "publish"),
+    "nearline.reference": ("reset_reference",),
     "nearline.releasing": ("list_releases", "rollback", "unpin"),
     "nearline.replaying": ("Replay", "replay"),
     "nearline.run": ("Run",),

@@ -6,6 +6,7 @@ from pathlib import Path
 from nearline.config import from_plain
 from nearline.ownership import PLAN, own
 from nearline.run import Run
+from nearline.webhook.delivery import delivering
 from stream.errors import RunError
 from trainers.monitoring.drift.requests import ask_for_reset
 
@@ -29,8 +30,8 @@ def reset_reference(run: str | Path) -> bool:
         # torch takes seconds to import, which a request should not wait for.
         from nearline.engine import Engine
 
-        engine = Engine(run, from_plain(manifest.config), manifest)
-        with engine.running():
+        engine = Engine(run, config := from_plain(manifest.config), manifest)
+        with delivering(run, config.alerts), engine.running():
             engine.advance()
             engine.checkpoint(last=True)
     return True

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from nearline.config import Config
 from nearline.metrics import create_metrics, create_quality
+from nearline.parts import parts_of
 from stream.duration import NEVER
 from stream.events import EventLayout, field_column
 from stream.logs.cells import literal
@@ -33,8 +34,7 @@ def create_views(
     """The lake's own tables go in the schema `lake`, and the views in the default one."""
     connection.execute("CREATE SCHEMA lake")
     for table, schema in schemas(config.layout).items():
-        parts = [*manifest.lake.get(table, []), *filter(None, [manifest.tail.get(table)])]
-        if parts:
+        if parts := parts_of(manifest, table):
             paths = ", ".join(literal(glob.escape(str(run / part))) for part in parts)
             rows = f"read_parquet([{paths}], hive_partitioning = false)"
             connection.execute(f"CREATE VIEW lake.{table} AS FROM {rows}")

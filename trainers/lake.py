@@ -76,7 +76,7 @@ class Lake:
         """Rows go to `folder/<table>/<part>.parquet`, over whatever a crash left there."""
         self._folder, self._part = folder, part
 
-    def write(self, name: str, rows: pa.RecordBatch | pa.Table, **constants: str | bool) -> None:
+    def write(self, name: str, rows: pa.RecordBatch | pa.Table, **constants: object) -> None:
         if not rows.num_rows:
             return
         schema = self._schemas[name]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from nearline.cli import (
     demo,
+    drift,
     exclude,
     ope,
     publish,
@@ -20,7 +21,20 @@ from nearline.cli import (
 from nearline.cli.messages import printable
 from stream.errors import NearlineError
 
-_COMMANDS = (demo, replay, run, publish, serve, releases, rollback, exclude, ope, sql, simulate)
+_COMMANDS = (
+    demo,
+    replay,
+    drift,
+    run,
+    publish,
+    serve,
+    releases,
+    rollback,
+    exclude,
+    ope,
+    sql,
+    simulate,
+)
 _INTERRUPTED = 130
 
 
@@ -42,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         each.set_defaults(command=command.run)
     options = parser.parse_args(arguments)
     try:
-        options.command(options)
+        return options.command(options) or 0
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain on its last flush.
         sys.stdout = None

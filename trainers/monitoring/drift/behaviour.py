@@ -20,7 +20,7 @@ from trainers.monitoring.drift.comparison import (
     reference_of,
 )
 from trainers.monitoring.drift.groups import EVERYONE, FIRST_STRATUM, STAGE, Groups
-from trainers.monitoring.drift.reading import Reading
+from trainers.monitoring.drift.reading import Onset, Reading, judged
 from trainers.outcomes import KIND, KNOWN, SAMPLE
 from trainers.outcomes import LABELS as BITS
 
@@ -125,9 +125,7 @@ class Behaviour:
         groups, calendar, field = self._groups, self.calendar, self._groups["field"][:, None]
         rates = groups["rates"] if reference is None else reference
         comparison = Comparison(_counts(lots.sum(axis=1)), rates)
-        watched = comparison.referenced | comparison.referenced[EVERYONE] & (
-            field == groups.variant
-        )
+        watched = judged(comparison, groups)
         watched[EVERYONE] &= hours >= HOURS
         start, end = (hour + 1 - hours) * calendar.hour, (hour + 1) * calendar.hour
         return Reading(
@@ -142,9 +140,7 @@ class Behaviour:
             onset=lambda rows, task: self._onset(hour, rows, task, rates),
         )
 
-    def _onset(
-        self, hour: int, rows: np.ndarray, task: int, rates: np.ndarray
-    ) -> tuple[int, Comparison]:
+    def _onset(self, hour: int, rows: np.ndarray, task: int, rates: np.ndarray) -> Onset:
         """The start from which the labels differ most surely from the reference."""
         calendar, today = self.calendar, (hour + 1) % HOURS
         hours = self._hours(hour, HOURS)[:, ::-1].cumsum(axis=1)
@@ -158,7 +154,8 @@ class Behaviour:
         best = np.argmax(labels * np.log((labels + 1e-9) / (expected + 1e-9)) - labels + expected)
         start = (hour + 1 - back[best]) * calendar.hour
         start -= calendar.horizons[task] - self._features.wait
-        return int(start), Comparison(_counts(lots[:, best]), rates)
+        daily = counts[:, HOURS - 1, TRIALS].sum() * (DAY / calendar.day)
+        return Onset(int(start), Comparison(_counts(lots[:, best]), rates), daily)
 
     def _hours(self, last: int, count: int) -> np.ndarray:
         return self._groups["hours"][:, np.arange(last + 1 - count, last + 1) % _RING]

@@ -84,7 +84,7 @@ class Episodes(Stateful):
 
     def _raise(self, now: int, reading: Reading, row: int, measure: int, sign: float) -> None:
         groups, rows = self._groups, np.array([row])
-        each = reading.onset(rows, measure)[1]
+        each = reading.onset(rows, measure).comparison
         named = [cause.rows for cause in causes(each, measure, sign, groups, self._noise)]
         if self._open:
             taken = np.isin(groups["id"], [i for e in self._open.values() for i in e["ids"]])
@@ -93,10 +93,10 @@ class Episodes(Stateful):
         if row != EVERYONE and (self._open or not named):
             named = [each for each in named if row in each] or [rows]
         named = named or [rows]
-        since, each = reading.onset(rows := named[0], measure)
+        since, each, _ = onset = reading.onset(rows := named[0], measure)
         if (subject := wording.subject(groups, rows)) in self._open:
             return
-        detail = wording.sentence(reading, measure, named, (since, each), groups, self._layout)
+        detail = wording.sentence(reading, measure, named, onset, groups, self._layout)
         self._alerts.open(now, KIND, detail, subject, since)
         self._open[subject] = {
             "ids": groups["id"][rows].tolist(),

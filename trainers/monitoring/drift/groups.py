@@ -58,12 +58,12 @@ class Groups(Stateful):
         """Add the new values in the order they come, while their field has room."""
         marked = self._marked(keys)
         new = (self.table.find(marked) == NO_ROW) & (marked != NO_KEY)
-        found = []
+        found: list[tuple[int, int]] = []
         for field in np.flatnonzero(new.any(axis=0)):
             if room := MOST_VALUES - np.count_nonzero(self["field"] == field):
                 rows = np.flatnonzero(new[:, field])
                 firsts = np.sort(np.unique(marked[rows, field], return_index=True)[1])
-                found += [(row, field) for row in rows[firsts[:room]]]
+                found += [(int(row), int(field)) for row in rows[firsts[:room]]]
         if found:
             rows, fields = np.array(sorted(found)).T
             text = pa.array([texts[f][row] for row, f in sorted(found)], pa.string())

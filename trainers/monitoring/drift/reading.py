@@ -14,6 +14,12 @@ from trainers.monitoring.drift.groups import EVERYONE, STAGE, Groups
 _NAMED, _MOST, _ONE_MORE = 0.6, 0.5, 6.0
 
 
+class Onset(NamedTuple):
+    since: int
+    comparison: Comparison  # of what came since
+    daily: float = 0  # of a task, the trials that the groups have in a day
+
+
 @dataclass(frozen=True)
 class Reading:
     """Arrays are `[group, measure]`, or broadcast to that."""
@@ -26,8 +32,7 @@ class Reading:
     in_points: np.ndarray | bool  # whether that is a difference of shares, and not a relative one
     rests_from: np.ndarray  # the earliest time whose events have a part in it
     watched: np.ndarray  # which may open an alert
-    # For some groups' measure, when its change began, and the comparison since then.
-    onset: Callable[[np.ndarray, int], tuple[int, Comparison]]
+    onset: Callable[[np.ndarray, int], Onset]  # of the change in some groups' measure
 
     def size(self, expected: np.ndarray) -> np.ndarray:
         """How far the labels are from these, as a multiple of `least`."""
@@ -44,6 +49,12 @@ class Reading:
         large &= self.size(each.like_the_rest) >= 1
         sure = (np.abs(each.z) >= noise) & (each.own_z * np.sign(each.z) >= _NAMED * noise)
         return np.where(large & sure, each.z, 0)
+
+
+def judged(each: Comparison, groups: Groups) -> np.ndarray:
+    """A new value may just be different, but a new variant is shown to users like any others."""
+    is_variant = groups["field"][:, None] == groups.variant
+    return each.referenced | each.referenced[EVERYONE] & is_variant
 
 
 class Cause(NamedTuple):

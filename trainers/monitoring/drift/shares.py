@@ -18,7 +18,7 @@ from trainers.monitoring.drift.comparison import (
     reference_of,
 )
 from trainers.monitoring.drift.groups import EVERYONE, Groups
-from trainers.monitoring.drift.reading import Reading
+from trainers.monitoring.drift.reading import Onset, Reading, judged
 from trainers.monitoring.drift.settings import DriftSettings
 
 # Each stage's share is of the active users. Dormant users pile up until they expire, so theirs is
@@ -104,11 +104,8 @@ class Shares(Stateful):
 
     def reading(self, period: int) -> Reading:
         groups, end, shift = self._groups, period + self._period, self._settings.min_shift
-        comparison = Comparison(
-            _counts(groups["periods"][:, self._place(period)]), groups["shares"]
-        )
-        is_variant = groups["field"][:, None] == groups.variant
-        watched = comparison.referenced | comparison.referenced[EVERYONE] & is_variant
+        comparison = self._compared(period)
+        watched = judged(comparison, groups)
         watched[EVERYONE, TURNOUT] = False
         watched[:, TURNOUT] &= comparison.change[:, TURNOUT] < 0
         reach = np.array([self._window] * DORMANT + [2 * self._window, self._period])
@@ -121,18 +118,21 @@ class Shares(Stateful):
             in_points=np.arange(len(MEASURES)) < TURNOUT,
             rests_from=end - reach,
             watched=watched,
-            onset=lambda rows, measure: (self._onset(period, rows, measure), comparison),
+            onset=lambda rows, measure: Onset(self._onset(period, rows, measure), comparison),
         )
 
     def _onset(self, period: int, rows: np.ndarray, measure: int) -> int:
         """The first of the last periods that all show a quarter of the change."""
-        lots, moves = self._groups["periods"], []
-        for back in range(lots.shape[1]):
-            place = self._place(period - back * self._period)
-            each = Comparison(_counts(lots[:, place]), self._groups["shares"])
+        moves = []
+        for back in range(self._groups["periods"].shape[1]):
+            each = self._compared(period - back * self._period)
             moves.append((each.labels - each.expected)[rows, measure].sum())
         moved = np.cumprod(np.array(moves) * moves[0] >= 0.25 * moves[0] ** 2).sum()
         return period - (int(moved) - 1) * self._period
+
+    def _compared(self, period: int) -> Comparison:
+        users = self._groups["periods"][:, self._place(period)]
+        return Comparison(_counts(users), self._groups["shares"])
 
     def _place(self, period: int) -> int:
         return period // self._period % self._groups["periods"].shape[1]
@@ -141,7 +141,6 @@ class Shares(Stateful):
 def _counts(users: np.ndarray) -> np.ndarray:
     counts = np.zeros((*users.shape[:2], WIDTH))
     counts[..., :DISPERSION] = users
-    counts[..., DISPERSION] = (1 - users[..., LABELS] / users[..., TRIALS].clip(min=1)).clip(
-        min=0.5
-    )
+    share = users[..., LABELS] / users[..., TRIALS].clip(min=1)
+    counts[..., DISPERSION] = 1 - share.clip(max=0.5)
     return counts

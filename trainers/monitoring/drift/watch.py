@@ -140,7 +140,7 @@ class DriftWatch(Stateful):
         # Whoever has been away for two windows is known only once the log is that old.
         window, whole_since = self._calendar.window, np.full(len(MEASURES), self._gap)
         whole_since[:DORMANT] = self._stages_whole_since(now)
-        known_since = np.maximum(groups["seen"], self._rule.start)[:, None]
+        known_since = self._known_since(self._features.lifecycle.period)
         ready = known_since <= end - window * (1 + (np.arange(len(MEASURES)) == DORMANT))
         ready &= (whole_since <= end - window) & (not self._episodes)
         ready[:, :DORMANT] |= period == self._reference
@@ -159,17 +159,12 @@ class DriftWatch(Stateful):
         self._forget(now, "the reference was reset")
         self._staged_since = now + self._features.lifecycle.period
         ready = self.status(now)["ready_at"]
-        told = "The reference was reset" + f", and is taken anew at {when(ready or 0)}" * bool(
-            ready
-        )
-        self._alerts.note(now, "reference_reset", f"{told}.")
+        anew = "" if ready is None else f", and is taken anew at {when(ready)}"
+        self._alerts.note(now, "reference_reset", f"The reference was reset{anew}.")
 
     def status(self, now: int) -> dict[str, Any]:
-        ready_at = (
-            self._rule.ready_at(now - self._features.lateness + 1)
-            if self._reference is None
-            else None
-        )
+        known = now + 1 - self._features.lateness
+        ready_at = self._rule.ready_at(known) if self._reference is None else None
         return {"reference": self._reference, "ready_at": ready_at, "detect": self._settings.detect}
 
     def _close(self, hour: int) -> None:
@@ -214,11 +209,9 @@ class DriftWatch(Stateful):
         day, now = end // calendar.day - 1, end - 1 + self._features.lateness
         is_stratum = (groups["field"] == STAGE)[:, None]
         staged = max(self._staged_since, self._stages_whole_since(now) + calendar.window)
-        since = np.maximum(
-            self._feeds.whole_since(now) + calendar.horizons, groups["seen"][:, None]
-        )
-        since = np.maximum(np.where(is_stratum, staged, since), since)
-        since = np.maximum(since, self._rule.start - calendar.day // 2)
+        whole = self._feeds.whole_since(now) + calendar.horizons
+        since = np.maximum(self._known_since(calendar.day), whole)
+        since = np.maximum(since, np.where(is_stratum, staged, NEVER))
         wanted_days = np.where(is_stratum, max(round(_SETTLED * calendar.days), 1), calendar.days)
         days = np.minimum(day + 1 - -(-since // calendar.day), wanted_days)
         ready = (days == wanted_days) | first & ~is_stratum & (days > 0)
@@ -227,6 +220,11 @@ class DriftWatch(Stateful):
             self._behaviour.take_reference(day, int(count), ready & (days == count))
         if first:
             self._usual_traffic = self._behaviour.traffic(day, calendar.days)[0] / calendar.days
+
+    def _known_since(self, unit: int) -> np.ndarray:
+        """`[G, 1]`. A day or period that the log mostly covers counts as whole."""
+        assert self._rule.start is not None
+        return np.maximum(self._groups["seen"], self._rule.start - unit // 2)[:, None]
 
     def _stages_whole_since(self, now: int) -> int:
         return int(self._feeds.whole_since(now)[self._roles].max(initial=self._gap))
@@ -240,7 +238,7 @@ class DriftWatch(Stateful):
         each, strata = day.comparison, slice(FIRST_STRATUM, FIRST_VALUE)
         row, task = np.nonzero(each.trials[rows])
         unknown = ~each.referenced[EVERYONE, task]
-        unstaged = unknown | (row != EVERYONE) | ~each.referenced[strata].any(axis=0)[task]
+        unstaged = unknown | (row != EVERYONE) | ~each.referenced[strata][:, task].any(axis=0)
         columns = {
             "ts": np.full(len(row), day.end),
             "task": pa.array(self._tasks).take(task),

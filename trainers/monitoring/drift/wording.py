@@ -4,12 +4,11 @@ import numpy as np
 
 from features.settings import STAGES
 from features.stages import DORMANT
-from stream.duration import DAY
 from stream.events import EventLayout
 from trainers.monitoring.alerts import when
 from trainers.monitoring.drift.comparison import TRIALS, Comparison
 from trainers.monitoring.drift.groups import EVERYONE, Groups
-from trainers.monitoring.drift.reading import Reading, mix_cause
+from trainers.monitoring.drift.reading import Onset, Reading, mix_cause
 from trainers.monitoring.drift.shares import MEASURES, TURNOUT
 
 _MOST_NAMED, _LONGEST_VALUE = 4, 60
@@ -28,12 +27,12 @@ def sentence(
     reading: Reading,
     measure: int,
     causes: list[np.ndarray],
-    onset: tuple[int, Comparison],
+    onset: Onset,
     groups: Groups,
     layout: EventLayout,
 ) -> str:
     """`causes` are the values of each field that explain it, or else only everyone."""
-    (since, each), rows = onset, causes[0]
+    (since, each, daily), rows = onset, causes[0]
     trials, labels, expected = _sums(each, rows, measure)
     who = "all users" if rows[0] == EVERYONE else subject(groups, rows)
     moved = f"from {_share(expected / trials)} to {_share(labels / trials)}"
@@ -42,8 +41,7 @@ def sentence(
     if reading.measures is not MEASURES:
         parent = layout.tasks[name].after
         unit = f"{parent} labels" if parent else "impressions"
-        whole = reading.comparison.trials[rows, measure].sum() / (reading.end - reading.start)
-        cost = abs(labels - expected) / trials * whole * DAY
+        cost = abs(labels - expected) / trials * daily
         what = f"the {name} rate{f' given {parent}' * bool(parent)} {verb} {moved}"
         what += f" ({labels / expected - 1:+.0%}), about {_rounded(cost)} {more} a day"
     elif measure == TURNOUT:
