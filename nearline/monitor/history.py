@@ -1,0 +1,179 @@
+"""The charts' lines, from the lake's small tables. None grows with the users or the run's age."""
+
+from datetime import datetime
+
+from nearline.config import from_plain
+from nearline.drift import Drift
+from nearline.measures import Query, Row, Rows
+from stream.duration import DAY, HOUR, MINUTE, SECOND, to_datetime
+from trainers.checkpoints import Manifest
+
+_PERIODS, _FLOW_PERIODS, _FEWEST_PERIODS = 200, 31, 14
+_POINTS = 400  # of a line
+_SCORED = 1500  # periods times models times tasks
+_ALERTS, _REASONS = 200, 20
+_WIDTHS = (SECOND, 10 * SECOND, MINUTE, 5 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR)
+
+
+class History:
+    """The last `periods` periods, from `start`. A line is a row of lists, in the order of time."""
+
+    periods = _PERIODS
+
+    def __init__(self, query: Query, manifest: Manifest) -> None:
+        self.query, self.config = query, from_plain(manifest.config)
+        self._period, self._clock = int(self.config.lifecycle.period), max(manifest.clock, 0)
+        self.start = self._back(_PERIODS)
+
+    def alerts(self) -> Row:
+        """The open ones, and then the newest."""
+        rows = self.query(f"""
+            SELECT *, count(*) OVER () AS total FROM (
+                SELECT kind, opened, resolved, detail, resolution, false AS notice FROM incidents
+                UNION ALL
+                SELECT kind, ts, NULL, detail, NULL, true FROM alerts WHERE state = 'notice'
+            )
+            ORDER BY notice OR resolved IS NOT NULL, opened DESC, kind LIMIT {_ALERTS}
+        """)
+        return {"rows": rows, "total": rows[0]["total"] if rows else 0}
+
+    def shares(self) -> Rows:
+        lists = _lists("period", "users", "share", "active_share", "provisional")
+        return self.query(
+            f"SELECT stage, {lists} FROM stage_counts WHERE period >= ? GROUP BY stage", self.start
+        )
+
+    def moves(self) -> Rows:
+        return self.query(
+            f"""
+            SELECT period, complete, list((from_stage, to_stage, users)::STRUCT(
+                source TEXT, target TEXT, users BIGINT) ORDER BY from_stage, to_stage) AS cells
+            FROM stage_moves WHERE period >= ? GROUP BY ALL
+            ORDER BY period DESC LIMIT {_FLOW_PERIODS}
+            """,
+            self.start,
+        )
+
+    def distributions(self, period: datetime | None, reference: datetime | None) -> Rows:
+        return self.query(
+            f"""
+            SELECT measure, model, task, period, {_lists("high", "users")}
+            FROM distributions WHERE period IN (?, ?) GROUP BY measure, model, task, period
+            """,
+            period,
+            reference,
+        )
+
+    def behaviour(self, drift: Drift) -> Rows:
+        """Everyone's rates, and those of the groups that are now furthest from the reference."""
+        width = self._width("behaviour", "ts", self.start, HOUR)
+        return self.query(
+            f"""
+            SELECT task, field, value, {_lists("ts", "rate", "usual", "predicted")} FROM (
+                SELECT task, field, value, ts, {_ratio("labels")} AS rate,
+                    {_ratio("expected")} AS usual, {_ratio("by_stages")} AS predicted
+                FROM behaviour WHERE ts >= ? AND (field IS NULL OR [task, field, value] IN ?)
+                QUALIFY ts = max(ts) OVER (PARTITION BY task, field, value, epoch_us(ts) // {width})
+            )
+            GROUP BY task, field, value
+            """,
+            self.start,
+            [[row["task"], row["field"], row["value"]] for row in drift.behaviour] or [[""]],
+        )
+
+    def quality(self, period: datetime | None) -> Row:
+        """By period, and pooled over the window before `period` and all that came after."""
+        config = self.config
+        periods = max(_SCORED // (len(config.models) * len(config.tasks)), _FEWEST_PERIODS)
+        figures = ("impressions", "positives", "auc", "calibration", "log_loss")
+        rounded = ", ".join(f"round({name}, 5) AS {name}" for name in figures)
+        rows = f"SELECT scope, model, task, stage, period, {rounded} FROM quality_since(?)"
+        final = self._clock - config.feature_settings.hold
+        since = min(filter(None, (period, _time(final)))) - (
+            _time(config.lifecycle.window) - _time(0)
+        )
+        return {
+            "lines": self.query(
+                f"""
+                SELECT model, task, stage, {_lists("period", "auc", "calibration", "log_loss")}
+                FROM ({rows}) WHERE period IS NOT NULL GROUP BY model, task, stage
+                """,
+                self._back(min(periods, _PERIODS)),
+            ),
+            "pooled": self.query(f"{rows} WHERE period IS NULL", since),
+            "since": since,
+        }
+
+    def traffic(self) -> Row:
+        """Events by type, and rejects, in each `width` seconds of event time that had any."""
+        both = "(SELECT hour FROM traffic UNION ALL SELECT hour FROM rejects)"
+        width = self._width(both, "hour", self.start, HOUR)
+        lines = self.query(
+            f"""
+            SELECT type, {_lists("ts", "events")} FROM (
+                SELECT type, epoch_us(hour) // {width} * {width // SECOND} AS ts,
+                    sum(events)::BIGINT AS events
+                FROM (
+                    SELECT hour, type, events FROM traffic
+                    UNION ALL SELECT hour, NULL, records FROM rejects
+                )
+                WHERE hour >= ? GROUP BY ALL
+            )
+            GROUP BY type
+            """,
+            self.start,
+        )
+        return {"width": width // SECOND, "traffic": lines}
+
+    def rejects(self) -> Rows:
+        return self.query(
+            f"""
+            SELECT reason, sum(records)::BIGINT AS records, max(hour) AS last,
+                arg_max(example, hour) AS example
+            FROM rejects WHERE hour >= ? GROUP BY reason ORDER BY 2 DESC, 1 LIMIT {_REASONS}
+            """,
+            self.start,
+        )
+
+    def speed(self) -> Row:
+        """By the wall clock, over the last day on which the trainer ran."""
+        [last] = self.query("SELECT coalesce(epoch_us(max(wall)), 0) AS wall FROM throughput")
+        start = _time(last["wall"] - DAY)
+        width = self._width("throughput", "wall", start, SECOND)
+        [lines] = self.query(
+            f"""
+            SELECT {_lists("ts", "events", "lag")} FROM (
+                SELECT max(wall) AS ts, round(avg(events_per_second), 1) AS events,
+                    round(max(lag_seconds), 1) AS lag
+                FROM throughput WHERE wall >= ? GROUP BY epoch_us(wall) // {width}
+            )
+            """,
+            start,
+        )
+        return {name: values or [] for name, values in lines.items()}
+
+    def _back(self, periods: int) -> datetime:
+        return _time(max(self._clock // self._period - periods + 1, 0) * self._period)
+
+    def _width(self, table: str, time: str, start: datetime, least: int) -> int:
+        """A round length of time, of which the table's rows span no more than a line's points."""
+        [rows] = self.query(
+            f"SELECT epoch_us(max({time})) - epoch_us(min({time})) AS span FROM {table} "
+            f"WHERE {time} >= ?",
+            start,
+        )
+        least = max((rows["span"] or 0) // _POINTS, least)
+        return next((width for width in _WIDTHS if width >= least), -(-least // DAY) * DAY)
+
+
+def _lists(*names: str) -> str:
+    """In the order of the first."""
+    return ", ".join(f"list({name} ORDER BY {names[0]}) AS {name}" for name in names)
+
+
+def _ratio(labels: str) -> str:
+    return f"round({labels} / nullif(trials, 0), 7)"
+
+
+def _time(ts: int) -> datetime:
+    return to_datetime(ts).replace(tzinfo=None)

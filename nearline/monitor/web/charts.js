@@ -1,0 +1,136 @@
+// The look of the charts, and the one way by which data's text gets into them.
+
+const STAGES = ["new", "wander", "stick", "loyal", "dormant"];
+const STAGE_SERIES = { new: 4, wander: 1, stick: 2, loyal: 0, dormant: 5, arriving: 3, expired: 3 };
+const MARKERS = ["triangle-up", "diamond", "square", "cross", "circle", "x", "star"];
+const GLYPHS = ["▲", "◆", "■", "✚", "●", "✖", "★"];
+const DASHES = ["solid", "dash", "dot", "dashdot", "longdash"];
+
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const seriesColour = (series) => colour(`s${series % MARKERS.length}`);
+const isNarrow = () => matchMedia("(max-width: 560px)").matches;
+
+// Plotly reads tags, entities and %{templates} in its labels.
+function literal(text, longest = Infinity) {
+  const letters = [...text];
+  // The middle goes, since names that begin alike tend to differ at the end.
+  if (letters.length > longest) letters.splice(longest >> 1, letters.length - longest + 1, "…");
+  return letters.join("").replace(/[&<>%$]/g, (sign) => `&#${sign.charCodeAt(0)};`);
+}
+
+const wrapped = (text) =>
+  (text.match(/\S.{0,40}(?=\s|$)|\S{41}/gu) ?? []).map((line) => literal(line)).join("<br>");
+
+function stageName(stage) {
+  const mark = element("span", "mark", GLYPHS[STAGE_SERIES[stage]]);
+  mark.style.color = `var(--s${STAGE_SERIES[stage]})`;
+  mark.ariaHidden = "true";
+  return element("span", "", mark, stage);
+}
+
+// Where there are too many points to mark each, the line's dashes tell it from the others.
+function line(name, series, x, y, more = {}) {
+  const color = seriesColour(series);
+  const marked = x.length <= 45;
+  return {
+    type: "scatter",
+    mode: marked ? "lines+markers" : "lines",
+    name: literal(name, 24),
+    x,
+    y,
+    line: { color, width: marked ? 2 : 1.6, dash: marked ? "solid" : DASHES[series % DASHES.length] },
+    marker: { color, size: 7, symbol: MARKERS[series % MARKERS.length] },
+    ...more,
+  };
+}
+
+function band(from, to, tone, opacity) {
+  const area = { type: "rect", yref: "paper", x0: from, x1: to, y0: 0, y1: 1, layer: "below" };
+  return { ...area, fillcolor: colour(tone), opacity, line: { width: 0 } };
+}
+
+function rule(time, tone, dash) {
+  const where = { type: "line", yref: "paper", x0: time, x1: time, y0: 0, y1: 1 };
+  return { ...where, line: { color: colour(tone), width: 1.2, dash } };
+}
+
+// A chart over time, with a flag where each alert of `kinds` opened and a band while it was open.
+function timeChart(id, data, kinds, traces, layout, otherwise) {
+  const first = traces.map((trace) => trace.x[0]).sort()[0];
+  const alerts = data.alerts.rows.filter(
+    (alert) => !alert.notice && alert.opened >= first && (!kinds || kinds.includes(alert.kind)),
+  );
+  const flags = {
+    type: "scatter",
+    mode: "markers",
+    name: "alert",
+    yaxis: "y2",
+    x: alerts.map((alert) => alert.opened),
+    y: alerts.map(() => 1),
+    text: alerts.map((alert) => wrapped(alert.detail)),
+    hovertemplate: "%{text}<extra></extra>",
+    cliponaxis: false,
+    marker: { color: colour("bad"), size: 12, symbol: "triangle-down" },
+  };
+  const shapes = alerts.flatMap((alert) => [
+    band(alert.opened, alert.resolved ?? data.clock, "bad", 0.07),
+    rule(alert.opened, "bad", "solid"),
+  ]);
+  const timed = {
+    ...layout,
+    hovermode: "x unified",
+    xaxis: { type: "date", showgrid: false, hoverformat: "%Y-%m-%d %H:%M UTC" },
+    yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+    shapes: [...(layout.shapes ?? []), ...shapes],
+  };
+  chart(id, alerts.length ? [...traces, flags] : traces, timed, otherwise);
+}
+
+// The charts that wait to be drawn, by id. Each has a turn of its own, so the page keeps answering.
+const undrawn = new Map();
+
+// With nothing to draw, it says `otherwise`.
+function chart(id, traces, layout, otherwise) {
+  undrawn.set(id, () => draw(byId(id), traces, layout, otherwise));
+  document.body.ariaBusy = "true";
+  if (undrawn.size === 1) setTimeout(drawNext);
+}
+
+function drawNext() {
+  if (!window.Plotly) return;
+  const [[id, job] = []] = undrawn;
+  undrawn.delete(id);
+  if (undrawn.size) setTimeout(drawNext);
+  else document.body.ariaBusy = "false";
+  job?.();
+}
+
+function draw(target, traces, layout, otherwise) {
+  const blank = !traces.some((trace) => trace.x?.length || trace.link?.value.length);
+  if (blank || target.classList.contains("blank")) {
+    Plotly.purge(target);
+    target.replaceChildren(blank ? otherwise : "");
+  }
+  target.classList.toggle("blank", blank);
+  if (blank) return;
+  const axis = { gridcolor: colour("line"), linecolor: colour("line"), zeroline: false, automargin: true };
+  const whole = {
+    width: target.clientWidth,
+    height: target.clientHeight,
+    font: { family: getComputedStyle(target).fontFamily, size: 11.5, color: colour("faint") },
+    paper_bgcolor: colour("card"),
+    plot_bgcolor: colour("card"),
+    margin: { l: 44, r: 10, t: 12, b: 38 },
+    showlegend: true,
+    legend: { orientation: "h", x: 0, y: 1.04, yanchor: "bottom", maxheight: 0.35 },
+    hoverlabel: { bgcolor: colour("card"), bordercolor: colour("faint"), font: { color: colour("ink") }, namelength: -1 },
+    // A finger must scroll the page.
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    // While this stays the same, so do the reader's zoom and hidden lines.
+    uirevision: "kept",
+    ...layout,
+    xaxis: { ...axis, ...layout.xaxis },
+    yaxis: { ...axis, fixedrange: true, nticks: 6, ...layout.yaxis },
+  };
+  Plotly.react(target, traces, whole, { displayModeBar: false, showTips: false, typesetMath: false });
+}
