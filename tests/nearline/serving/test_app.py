@@ -8,6 +8,7 @@ import jsonschema
 import pytest
 
 from nearline.serving import bodies
+from tests.nearline.prometheus.scrapes import missing, promtool
 from tests.nearline.replays import TASKS
 from tests.nearline.serving.servers import metrics
 from tests.nearline.serving.test_values import TIMES, VALUES
@@ -209,3 +210,6 @@ def test_metrics_count_requests_and_no_request_adds_a_label(client):
         assert after[counted] - before[counted] == 1
     release = client.get("/readyz").json()["release"]
     assert after["nearline_serve_release_number",] == int(release.removeprefix("r"))
+    text = client.get("/metrics").text
+    promtool("check", "metrics", given=text)
+    assert not missing(text, serving=True)
