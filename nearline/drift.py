@@ -107,9 +107,11 @@ def read_verdict(query: Query, manifest: Manifest, since: str | datetime | None 
     elif clock is None:
         verdict, headline = EMPTY, "No events yet."
     elif status["reference"] is None:
-        until = f" until {when(status['ready_at'])}" if status["ready_at"] else ""
+        until = "a full window has passed"
+        if status["ready_at"] is not None:
+            until = when(status["ready_at"])
         verdict = WARMING_UP
-        headline = f"Warming up{until}: stages are provisional, and raise no alert."
+        headline = f"Warming up until {until}: stages are provisional, and drift raises no alert."
     else:
         verdict, headline = STEADY, "Steady: no alert is open."
     if not status["detect"]:

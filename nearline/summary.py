@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from features.stages import STAGES
 from nearline.config import from_plain
+from nearline.drift import read_verdict, rows_of
+from nearline.measures import Rows
 from nearline.run import Run, select
 from stream.duration import NEVER, to_datetime
 from trainers.exploration.thompson import chance_of_being_best
-
-Rows = list[dict[str, Any]]
 
 _BEST_ARMS = 3
 
@@ -26,7 +27,10 @@ class Summary:
     waiting: int  # impressions whose wait has not ended
     trainer: dict[str, Any]
     candidates: dict[str, int]  # for release: passed, held
-    alerts: Rows  # kind, alerts, and the last one's ts and detail
+    verdict: str  # these three as in `Drift`
+    headline: str
+    open_alerts: Rows
+    alerts: Rows  # those no longer open, and notices: kind, alerts, the last one's ts and detail
     # The metrics cover the last lifecycle window whose labels are all final, and what came after.
     metrics_since: datetime | None
     metrics: Rows  # as in the view, overall and by stage
@@ -39,10 +43,9 @@ def summarise(run: Run) -> Summary:
     manifest = run.manifest()
     config = from_plain(manifest.config)
     final_through = manifest.labelled_through - config.feature_settings.hold
-    with run.connect() as connection:
-
-        def rows(query: str, *parameters: object) -> Rows:
-            return select(connection, query, parameters).to_pylist()
+    with run.connect(manifest) as connection:
+        rows = partial(rows_of, connection)
+        now = read_verdict(rows, manifest)
 
         def best(machine: str) -> Rows:
             arms = select(connection, f"FROM posteriors WHERE {machine} ORDER BY arm")
@@ -71,9 +74,15 @@ def summarise(run: Run) -> Summary:
             waiting=manifest.events["impression"]["used"] - samples["n"],
             trainer=manifest.trainer,
             candidates=manifest.candidates,
+            verdict=now.verdict,
+            headline=now.headline,
+            open_alerts=now.open_alerts,
             alerts=rows("""
                 SELECT kind, count(*) AS alerts, max(ts) AS ts, arg_max(detail, ts) AS detail
-                FROM alerts GROUP BY kind ORDER BY 3, kind
+                FROM alerts
+                WHERE state <> 'resolved'
+                    AND id NOT IN (SELECT id FROM incidents WHERE resolved IS NULL)
+                GROUP BY kind ORDER BY 3, kind
             """),
             metrics_since=samples["since"],
             metrics=rows(
@@ -86,11 +95,10 @@ def summarise(run: Run) -> Summary:
             ),
             stages=rows(
                 """
-                SELECT period, stage, count(*) AS users, users / sum(users) OVER () AS share,
-                    provisional
-                FROM stages
-                WHERE period = (SELECT max(period) FROM stages WHERE epoch_us(period) <= ?)
-                GROUP BY period, stage, provisional ORDER BY list_position(?, stage)
+                SELECT period, stage, users, share, provisional FROM stage_counts
+                WHERE period = (SELECT max(period) FROM stage_counts WHERE epoch_us(period) <= ?)
+                    AND users > 0
+                ORDER BY list_position(?, stage)
                 """,
                 last,
                 list(STAGES),

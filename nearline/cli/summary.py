@@ -1,15 +1,14 @@
 """Printing a run's summary."""
 
-from collections.abc import Iterable, Sequence
 from shlex import quote
 from typing import Any
 
 import msgspec
-from rich.console import Console
-from rich.table import Table
 
+from nearline.cli.screen import Screen, time
+from nearline.measures import Rows
 from nearline.run import Run
-from nearline.summary import Rows, Summary, summarise
+from nearline.summary import Summary, summarise
 
 _REASONS = 5
 
@@ -19,26 +18,26 @@ def print_summary(run: Run, as_json: bool = False) -> None:
     if as_json:
         print(msgspec.json.encode(summary).decode())
         return
-    console = Console(markup=False, highlight=False, emoji=False)
+    screen = Screen()
     for section in (_events, _metrics, _stages, _arms, _alerts):
-        section(console, summary)
-    _heading(console, "What to try next")
+        section(screen, summary)
+    screen.heading("What to try next")
     folder = quote(str(run.path))
     for line in (
+        f"nearline drift {folder}",
+        f"nearline monitor {folder}",
         f"nearline sql {folder} \"FROM metrics WHERE scope = 'period' ORDER BY task, period\"",
-        f'nearline sql {folder} "PIVOT stages ON stage USING count(*) GROUP BY period ORDER BY 1"',
         f'nearline sql {folder} "FROM samples LIMIT 10"',
         f"nearline releases {folder}",
         f"nearline serve {folder}",
         "nearline replay YOUR_LOG --out RUN --config YOUR.toml    # docs/logs.md shows how",
     ):
-        console.print(f"  {line}", soft_wrap=True)
+        screen.line(line)
 
 
-def _events(console: Console, summary: Summary) -> None:
-    _heading(console, "Where every event went")
-    _table(
-        console,
+def _events(screen: Screen, summary: Summary) -> None:
+    screen.heading("Where every event went")
+    screen.table(
         ("type", "used", "repeat", "organic"),
         ((name, *counts.values()) for name, counts in summary.events.items()),
     )
@@ -62,32 +61,30 @@ def _events(console: Console, summary: Summary) -> None:
     if unheld := summary.trainer["unheld_corrections"]:
         notes.append(f"{unheld:,} late labels are in `samples`, but came too late to be learned.")
     for note in notes:
-        console.print(f"  {_cell(note)}", soft_wrap=True)
+        screen.line(note)
 
 
-def _metrics(console: Console, summary: Summary) -> None:
+def _metrics(screen: Screen, summary: Summary) -> None:
     if not summary.metrics:
-        _heading(console, "No metrics yet: no label's window has ended")
+        screen.heading("No metrics yet: no label's window has ended")
         return
-    since = f"{summary.metrics_since:%Y-%m-%d %H:%M}"
-    _heading(console, f"Metrics as served, on final labels since {since} UTC")
+    screen.heading(f"Metrics as served, on final labels since {time(summary.metrics_since)}")
     names = ("model", "task", "impressions", "auc", "user_auc", "log_loss", "calibration")
     overall = [row for row in summary.metrics if row["scope"] == "all"]
-    _table(console, names, ([row[name] for name in names] for row in overall), text_columns=2)
+    screen.table(names, ([row[name] for name in names] for row in overall), text_columns=2)
 
 
-def _stages(console: Console, summary: Summary) -> None:
+def _stages(screen: Screen, summary: Summary) -> None:
     if not summary.stages:
-        _heading(console, "No stages yet: no period has ended")
+        screen.heading("No stages yet: no period has ended")
         return
     latest = summary.stages[0]
     caution = " (provisional: no full window yet)" if latest["provisional"] else ""
-    _heading(console, f"Stages in the period from {latest['period']:%Y-%m-%d %H:%M} UTC{caution}")
+    screen.heading(f"Stages in the period from {time(latest['period'])}{caution}")
     served = next(iter(summary.trainer["models"]))
     tasks = list(summary.events)[1:]
     auc = {(r["stage"], r["task"]): r["auc"] for r in summary.metrics if r["model"] == served}
-    _table(
-        console,
+    screen.table(
         ("stage", "users", "share", *(f"{task} auc" for task in tasks)),
         (
             (
@@ -101,43 +98,21 @@ def _stages(console: Console, summary: Summary) -> None:
     )
 
 
-def _arms(console: Console, summary: Summary) -> None:
+def _arms(screen: Screen, summary: Summary) -> None:
     def rows(kind: str, arms: Rows) -> list[tuple[Any, ...]]:
         return [(kind, a["arm"], round(a["trials"]), a["mean"], f"{a['best']:.0%}") for a in arms]
 
     best = rows("new item", summary.best_items)
     best += rows("category, for new users", summary.best_categories)
     if best:
-        _heading(console, "Best arms")
+        screen.heading("Best arms")
         names = ("bandit", "arm", "recent trials", "mean reward", "chance best")
-        _table(console, names, best, text_columns=2)
+        screen.table(names, best, text_columns=2)
 
 
-def _alerts(console: Console, summary: Summary) -> None:
+def _alerts(screen: Screen, summary: Summary) -> None:
     if summary.alerts:
-        _heading(console, "Alerts, and the last of each kind")
+        screen.heading("Resolved alerts and notices, and the last of each kind")
     for row in summary.alerts:
-        told = f"{row['alerts']:,} {row['kind']}, {row['ts']:%Y-%m-%d %H:%M} UTC: {row['detail']}"
-        console.print(f"  {_cell(told)}", soft_wrap=True)
-
-
-def _heading(console: Console, text: str) -> None:
-    console.print(f"\n{text}", style="bold", soft_wrap=True)
-
-
-def _table(
-    console: Console, names: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1
-) -> None:
-    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
-    for index, name in enumerate(names):
-        table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*map(_cell, row))
-    console.print(table)
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        # An id may hold an escape sequence, which a terminal would obey.
-        return value if value.isprintable() else repr(value)
-    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else f"{value:,}"
+        screen.line(f"{row['alerts']:,} {row['kind']}, {time(row['ts'])}: {row['detail']}")
+    screen.verdict(summary.headline, summary.open_alerts)
