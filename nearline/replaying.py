@@ -11,6 +11,7 @@ from nearline.config import Config, ConfigLike, as_config, check_changes, from_p
 from nearline.ownership import OUR_FOLDERS, PLAN, own
 from nearline.run import Run
 from nearline.stopping import stop_requests
+from nearline.webhook.delivery import delivering
 from stream.duration import HOUR, NEVER, wall_time
 from stream.errors import InputError, RunError
 from stream.events import UNDATED
@@ -65,10 +66,11 @@ def replay(
         tables = [source for source in sources if source.role != "log"]
         rounds, skipped = _plan([source for source in sources if source.role == "log"], manifest)
         replayer = _Replayer(out, settings, manifest, scratch, progress or (lambda *_: None))
-        for each in rounds:
-            replayer.learn(each + tables, close_windows and each is rounds[-1])
-        if close_windows and not manifest.closed:
-            replayer.close()
+        with delivering(out, settings.alerts):
+            for each in rounds:
+                replayer.learn(each + tables, close_windows and each is rounds[-1])
+            if close_windows and not manifest.closed:
+                replayer.close()
     learned = [source.path for each in rounds for source in each]
     return Replay(Run(out), learned, [source.path for source in skipped])
 

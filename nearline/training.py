@@ -122,6 +122,7 @@ class Training(Stateful, ABC):
         if last:
             self._look_ahead()
             self.releaser.offer(self.trainer.clock, last=True)
+        self.trainer.decay.counts.write_unfinished()
         self._lake.write("posteriors", self.trainer.posteriors.table(self.trainer.clock))
         upkeep.retire(manifest, list(manifest.tail.values()))
         manifest.tail = self._seal()

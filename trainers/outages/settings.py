@@ -1,9 +1,8 @@
 """The settings of `[outages]`."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
-from stream.duration import DAY, Duration, from_datetime
+from stream.duration import DAY, Duration, parse_time
 from stream.errors import ConfigError, check_known
 from stream.events import EventLayout
 
@@ -24,7 +23,7 @@ class Exclusion:
 
     @property
     def times(self) -> tuple[int, int]:
-        return _microseconds(self.start), _microseconds(self.end)
+        return parse_time(self.start), parse_time(self.end)
 
 
 @dataclass(frozen=True)
@@ -40,12 +39,3 @@ class OutageSettings:
     def check(self, layout: EventLayout) -> None:
         for name, exclusion in self.exclude.items():
             check_known(f"outages.exclude.{name}.tasks", exclusion.tasks, layout.tasks)
-
-
-def _microseconds(text: str) -> int:
-    try:
-        time = datetime.fromisoformat(text)
-        time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise ConfigError(f'expected a time such as "2026-01-05T06:00:00Z", got {text!r}') from None
-    return from_datetime(time)
