@@ -9,15 +9,14 @@ An address other than loopback needs a token, in NEARLINE_TOKEN or --token-file.
 
 from argparse import ArgumentParser, Namespace
 
+from nearline.cli.address import add_address
 from nearline.cli.messages import log_to_stderr
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", metavar="RUN", help="the run's folder")
-    add("--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes a free one")
-    add("--host", default="127.0.0.1", metavar="ADDRESS", help="default: %(default)s")
-    add("--token-file", metavar="FILE", help="holds the token that requests must carry")
+    add_address(parser, port=8000)
     add("--config", metavar="FILE", help="a TOML config whose [serving] replaces the run's")
     add("--brokers", metavar="HOST:PORT", help="of a live run, if not those that it uses")
 

@@ -123,5 +123,5 @@ def _models(manifest: Manifest) -> Iterator[Metric]:
         ("set_aside_rows_total", "set_aside", "Rows of steps that were not finite."),
         ("embeddings", "embeddings", "Ids that have an embedding."),
     ):
-        values = {model: each.get(key, 0) for model, each in manifest.trainer["models"].items()}
+        values = {model: each[key] for model, each in manifest.trainer["models"].items()}
         yield family(name, meaning, values, "model")

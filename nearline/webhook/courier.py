@@ -5,12 +5,12 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from nearline.parts import parts_of
 from nearline.webhook.message import message
-from nearline.webhook.outbox import Outbox, Outcome
+from nearline.webhook.outbox import Outbox, Outcome, lock
 from nearline.webhook.receiver import THREAD, Receiver, Refusal, Unavailable
 from stream.duration import HOUR
 from trainers.checkpoints import Checkpoints
@@ -70,8 +70,7 @@ class Courier(threading.Thread):
         seen = parts_of(manifest, "alerts"), manifest.clock // HOUR
         if seen == self._done:
             return
-        # The last command's courier may still be waiting for an answer.
-        with FileLock(self._run / "webhook.lock", timeout=_LOOK):
+        with lock(self._run, _LOOK):
             outbox = Outbox.read(self._run) or Outbox(is_on=True)
             for row in outbox.due(self._run, manifest):
                 # A crash between these two repeats this one row, under the same key.

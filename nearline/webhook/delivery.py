@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nearline.config import load_config
-from nearline.webhook.outbox import Outbox
+from nearline.webhook.outbox import Outbox, lock
 from stream.duration import SECOND
 from stream.errors import ConfigError
 from trainers.checkpoints import Checkpoints
 from trainers.monitoring.settings import AlertSettings, check_url
 
 VARIABLE = "NEARLINE_WEBHOOK"
+_PATIENCE = 60  # seconds, which is longer than a post takes to time out
 
 log = logging.getLogger("nearline")
 
@@ -59,17 +60,16 @@ def delivering(
 
 def _switch(run: Path, on: bool) -> None:
     """Before anything is learned, so that history can be told from news."""
-    outbox = Outbox.read(run) or Outbox()
-    if outbox.is_on == on:
+    if (Outbox.read(run) or Outbox()).is_on == on:
         return
-    due = outbox.due(run, Checkpoints(run).latest())
-    if on:
-        outbox.turn_on(due)
-    else:
-        outbox.turn_off(due)
+    with lock(run, _PATIENCE):
+        outbox = Outbox.read(run) or Outbox()
+        due = outbox.due(run, Checkpoints(run).latest())
+        (outbox.turn_on if on else outbox.turn_off)(due)
+        outbox.write(run)
+    if not on:
         log.warning(
             "the run had a webhook, but neither %s nor the config gives one now: alerts are not "
             "posted. %d undelivered are kept for when it is back",
             *(VARIABLE, len(due)),
         )
-    outbox.write(run)

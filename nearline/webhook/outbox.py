@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
+from filelock import FileLock
+
 from nearline.parts import parts_of, read_rows
 from stream.atomic import write_text
 from stream.duration import DAY, NEVER
@@ -20,6 +22,11 @@ FILE = "webhook.json"
 _SAME_WITHIN = DAY
 
 Outcome = Literal["delivered", "refused"]
+
+
+def lock(run: Path, patience: float) -> FileLock:
+    """Held while the outbox changes: the last command may still be waiting for an answer."""
+    return FileLock(run / "webhook.lock", timeout=patience)
 
 
 @dataclass
