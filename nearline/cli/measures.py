@@ -10,8 +10,8 @@ _NAMES = {
     "stage_shares": "stage shares",
     "stage_moves": "moves",
     "time_in_stage": "time in stage",
-    PSEUDO_LABEL: "pseudo-label of {task}",
-    PREFERENCE: "preference for {task}, in {model}",
+    PSEUDO_LABEL: "{task} pseudo-label",
+    PREFERENCE: "{task} preference ({model})",
 }
 
 
@@ -50,7 +50,7 @@ def _stages(screen: Screen, drift: Drift) -> None:
             "change",
             "noise",
             "thin",
-            "periods in it",
+            "periods",
         ),
         (
             (
@@ -113,7 +113,7 @@ def _segments(screen: Screen, drift: Drift) -> None:
 
 
 def _behaviour(screen: Screen, drift: Drift) -> None:
-    names = ("task", "trials", "labels", "at the reference", "by stages", "z")
+    names = ("task", "trials", "labels", "expected", "by stages", "z")
     for is_group, title in ((False, "Behaviour"), (True, "Groups furthest from the reference")):
         if rows := [row for row in drift.behaviour if (row["field"] is not None) == is_group]:
             screen.heading(f"{title} in the day to {time(rows[0]['ts'])}")
