@@ -1,6 +1,6 @@
 """A shard's output on its way to the trainer, with its rows numbered to tell repeats."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from stream.errors import RunError
 from stream.journal import Ending
 from stream.state import State, Stateful
 
-FEED = ("exposures", "samples", "corrections", "summaries")
+FEED = ("exposures", "samples", "corrections", "responses", "summaries")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Status:
     tally: list[list[int]]  # see `FeatureJob.tally`
     late: int
     ending: Ending | None = None
+    read: dict[str, int] = field(default_factory=dict)  # each source's next offset
 
     @classmethod
     def of(cls, plain: dict[str, Any]) -> Self:

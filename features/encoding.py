@@ -28,6 +28,9 @@ FIELDS = 12  # from here on: the key of each categorical field, then each number
 _SORT_KEYS = 6
 
 OPEN = -1
+# An orphan would have set a label, had its parent label been set. Its `CORRECTS` is this less the
+# age of its impression.
+ORPHAN = -2
 
 _NAN_BITS = np.float64(np.nan).view(np.int64)
 

@@ -33,6 +33,9 @@ class Feed:
     samples: `known`, `at`, `number`, `labels`; one per exposure, in the same order. On Kafka
         a sample comes once its labels are all in, which is up to `lateness` before its `known`.
     corrections: `known`, `number`, `labels`.
+    responses: one per label event that is no repeat: `known`, `task`, `user` (a key), whether it is
+        an `orphan`, and of the impression that it labelled or that an orphan would have: `shown`
+        (its `at`, else NEVER) and `fields` (the categorical ones' keys).
     summaries: `known`, `period`, `user_id`, `first_seen`, `last_seen`, `window`.
     """
 
@@ -40,6 +43,7 @@ class Feed:
     exposures: pa.RecordBatch
     samples: pa.RecordBatch
     corrections: pa.RecordBatch
+    responses: pa.RecordBatch
     summaries: pa.RecordBatch
 
 

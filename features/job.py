@@ -104,8 +104,10 @@ class FeatureJob(Stateful):
             self.precedents.expire(self.clock)
             if self.clock == clock:
                 break
-        exposures, corrections = (concatenate(batches) for batches in zip(*parts, strict=True))
-        return Feed(clock, exposures, concatenate(samples), corrections, concatenate(summaries))
+        exposures, corrections, responses = map(concatenate, zip(*parts, strict=True))
+        return Feed(
+            clock, exposures, concatenate(samples), corrections, responses, concatenate(summaries)
+        )
 
     def close(self, clock: int = NEVER) -> Feed:
         """Advance, and end every wait there. Labels that come afterwards are corrections."""
@@ -143,8 +145,8 @@ class FeatureJob(Stateful):
         taken = self.entered + len(self.recent)
         return News(events, updates, self.updated - len(updates), self.clock, now, taken)
 
-    def _run(self, clock: int) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-        """The exposures and corrections up to `clock`."""
+    def _run(self, clock: int) -> tuple[pa.RecordBatch, pa.RecordBatch, pa.RecordBatch]:
+        """The exposures, corrections and responses up to `clock`."""
         # 1. Take the events, fill in attributes, and drop repeats.
         events = concatenate([self._no_events, *self._pending.pop_through("at", clock)])
         rows, source = encode(events, self._settings.layout)
@@ -185,7 +187,8 @@ class FeatureJob(Stateful):
         own = self._as_given(shown, take(events.select(self._described), source[is_shown]))
         own["number"] = np.arange(self._join.taken - len(shown), self._join.taken) + 1
         exposures = to_batch(describe(shown, self._settings.layout.fields) | own | features)
-        return exposures, self._join.corrections(due)
+        labelled = due.compress(due[:, KIND] > IMPRESSION, axis=0)
+        return exposures, self._join.corrections(labelled), self._join.responses(labelled)
 
     def _as_given(self, shown: np.ndarray, own: pa.RecordBatch) -> dict[str, np.ndarray | pa.Array]:
         """The impressions' own columns, with the text of the fields that were filled in."""

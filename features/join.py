@@ -10,6 +10,7 @@ from features.encoding import (
     IDENTITY,
     KIND,
     LINK,
+    ORPHAN,
     PAIR,
     REACHES,
     SHOWN,
@@ -19,6 +20,7 @@ from features.encoding import (
 from features.keyed import NO_ROW, KeyedRows
 from features.settings import FeatureSettings
 from stream.columns import to_batch
+from stream.duration import NEVER
 from stream.events import IMPRESSION
 from stream.hashing import NO_KEY, pair_keys
 from stream.kernel import AHEAD, in_place_kernel, inline, prefetch
@@ -32,10 +34,15 @@ _PAIR = 2
 _LABELS = 3  # a bit for each task that is set, and above `_SAMPLED`, those set within the wait
 _SAMPLED = 32
 _NAMESAKE = 4  # the number of the last impression before it with the same identity
+_ORPHANS = 5  # a bit for each task that has had an orphan
 # An event with no id finds its impression along a chain of its user and item, latest first. One
 # chain has all impressions, and for each parent task, one has those with its label. From here, a
-# column for each chain has the next impression's number. Item and context fields come last.
-_CHAINS = 5
+# column for each chain has the next impression's number. Categorical fields come last.
+_CHAINS = 6
+# An orphan with no id has no parent's chain to go by, and the chain of all impressions is dear to
+# keep. So there is a plain hash table too, which is never saved: for each bucket the last number
+# whose pair falls in it, and for each place in the ring, the one before it in its bucket.
+_LAST, _BEFORE = range(2)
 
 
 class LabelJoin(Stateful):
@@ -52,7 +59,8 @@ class LabelJoin(Stateful):
         self._settings = settings
         layout = settings.layout
         chains = sorted({-1, *layout.parents})
-        # For each task: its window, its parent's bit, the chain it searches, and its own or 0.
+        # For each task: its window, its parent's bit, the chain it searches, its own or 0, and the
+        # bit of its parent's parent.
         self._tasks = np.array(
             [
                 (
@@ -60,18 +68,20 @@ class LabelJoin(Stateful):
                     1 << parent if parent >= 0 else 0,
                     _CHAINS + chains.index(parent),
                     _CHAINS + chains.index(index) if index in chains else 0,
+                    sum(1 << each for each in layout.ancestors(index)[1:2]),
                 )
                 for index, (task, parent) in enumerate(
                     zip(layout.tasks.values(), layout.parents, strict=True)
                 )
             ]
         )
-        self._fields = FIELDS + np.arange(len(layout.fields.user), len(layout.fields.categorical))
+        self._fields = FIELDS + np.arange(len(layout.fields.categorical))
         self._held = np.zeros((1, _CHAINS + len(chains) + len(self._fields)), np.int64)
         self._first = self._next = self._unsampled = self._unchained = 1
         self._identities = KeyedRows(number=(np.int64,))
         self._heads = KeyedRows(number=(np.int64,))
         self._labels_seen = KeyedRows()
+        self._empty_buckets()
 
     @property
     def taken(self) -> int:
@@ -93,14 +103,16 @@ class LabelJoin(Stateful):
     ) -> None:
         """Take `impressions`, and resolve what can be of `labels`, the open rows of `events`.
 
-        A label that is set gets its impression's time and fields, in place.
+        A label that is set gets its impression's time and fields, in place, and so does an orphan.
         """
         settings, start = self._settings, self._next
         self._reserve(len(impressions))
         _hold(impressions, self._fields, self._held, start)
         self._next += len(impressions)
         searches = (events[labels, LINK] == NO_KEY) & (events[labels, USER] != NO_KEY)
-        _, _, searched, own = self._tasks[events[labels, KIND]].T
+        _, _, searched, own, _ = self._tasks[events[labels, KIND]].T
+        unbucketed = max(self._unbucketed, self._first)
+        self._unbucketed = self._next if (searches & (searched > _CHAINS)).any() else unbucketed
         # Where clicks carry ids, the chain of all impressions is never searched, nor ever built.
         unchained = max(self._unchained, self._first)
         self._unchained = self._next if (searches & (searched == _CHAINS)).any() else unchained
@@ -120,6 +132,7 @@ class LabelJoin(Stateful):
             (self._first, start, unchained, self._unsampled),
             (links, self._identities["number"]),
             (heads[0], heads[1], heads[2], self._heads["number"], self._heads["seen"]),
+            (self._buckets, unbucketed, self._unbucketed),
             (self._tasks, self._fields, settings.wait, settings.hold, settings.lateness),
             clock,
         )
@@ -131,6 +144,20 @@ class LabelJoin(Stateful):
                 "known": late[:, AT] + self._settings.lateness,
                 "number": late[:, CORRECTS].copy(),
                 "labels": 1 << late[:, KIND],
+            }
+        )
+
+    def responses(self, due: np.ndarray) -> pa.RecordBatch:
+        at, age = due[:, AT], ORPHAN - due[:, CORRECTS]
+        shown = np.where(age >= 0, at - age, due[:, SHOWN])
+        return to_batch(
+            {
+                "known": at + self._settings.lateness,
+                "task": due[:, KIND].astype(np.int8),
+                "user": due[:, USER].copy(),
+                "orphan": (age >= 0).astype(np.int8),
+                "shown": shown,
+                "fields": due.take(self._fields, axis=1) * (shown != NEVER)[:, None],
             }
         )
 
@@ -165,6 +192,10 @@ class LabelJoin(Stateful):
         super().load_state_dict(state)
         self._reserve(0)
         self._held[self._ring(self._first, self._next)] = state["held"]
+        self._empty_buckets()
+
+    def _empty_buckets(self) -> None:
+        self._buckets, self._unbucketed = np.zeros((2, len(self._held)), np.int64), self._first
 
     def _ring(self, start: int, end: int) -> np.ndarray:
         return np.arange(start, end) & (len(self._held) - 1)
@@ -173,6 +204,7 @@ class LabelJoin(Stateful):
         while self._next - self._first + count > len(self._held):
             # In a ring twice as long, each number's row is in one copy or the other.
             self._held = np.concatenate([self._held, self._held])
+            self._empty_buckets()
 
 
 @in_place_kernel
@@ -203,7 +235,7 @@ def _hold(impressions: np.ndarray, fields: np.ndarray, held: np.ndarray, start: 
     for i in range(len(impressions)):
         row = (start + i) & (len(held) - 1)
         held[row, _AT], held[row, _TS] = impressions[i, AT], impressions[i, TS]
-        held[row, _PAIR], held[row, _LABELS] = impressions[i, PAIR], 0
+        held[row, _PAIR], held[row, _LABELS], held[row, _ORPHANS] = impressions[i, PAIR], 0, 0
         for j, field in enumerate(fields):
             held[row, j - len(fields)] = impressions[i, field]
 
@@ -216,12 +248,14 @@ def _join(
     numbers: tuple[int, int, int, int],
     identities: tuple[np.ndarray, np.ndarray],
     chains: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    index: tuple[np.ndarray, int, int],
     rules: tuple[np.ndarray, np.ndarray, int, int, int],
     clock: int,
 ) -> None:
     first, start, unchained, unsampled = numbers
     links, number_of = identities
     to_chain, searched, own, heads, seen = chains
+    buckets, bucketed, end = index
     tasks, fields, wait, hold, lateness = rules
     mask, taken = len(held) - 1, len(links) - len(labels)
     named = chained = 0
@@ -236,6 +270,12 @@ def _join(
             prefetch(heads, to_chain[min(chained + AHEAD, len(to_chain) - 1)])
             _link(held, first, _CHAINS, heads, seen, to_chain[chained], unchained + chained)
             chained += 1
+        while bucketed < end and held[bucketed & mask, _AT] <= now:
+            prefetch(buckets[_LAST], held[(bucketed + AHEAD) & mask, _PAIR] & mask)
+            bucket = held[bucketed & mask, _PAIR] & mask
+            buckets[_BEFORE, bucketed & mask] = buckets[_LAST, bucket]
+            buckets[_LAST, bucket] = bucketed
+            bucketed += 1
         if j == len(labels):
             break
 
@@ -249,6 +289,11 @@ def _join(
         if searched[j] != NO_ROW:
             _, number = _walk(held, first, tasks[task, 2], heads[searched[j]], ts, start + taken)
             number = _taken_by(held, first, tasks[task, 2], number, now)
+            row = number & mask
+            if needs and (
+                number < first or ts - held[row, _TS] > window or now - held[row, _AT] > hold
+            ):
+                number = _parentless(held, first, buckets, events[event], needs, tasks[task, 4])
         row = number & mask
         events[event, CORRECTS] = 0
         if (
@@ -256,19 +301,42 @@ def _join(
             or not events[event, REACHES]
             or not -lateness <= ts - held[row, _TS] <= window
             or events[event, AT] - held[row, _AT] > hold
-            or held[row, _LABELS] & (needs | 1 << task) != needs
+            or held[row, _LABELS] & (tasks[task, 4] | 1 << task) != tasks[task, 4]
         ):
             continue
+        for k, field in enumerate(fields):
+            events[event, field] = held[row, k - len(fields)]
 
-        # 3. Set the label, in the sample or as a correction.
+        # 3. Note an orphan, once for each label that is missed.
+        if held[row, _LABELS] & needs != needs:
+            if not held[row, _ORPHANS] >> task & 1:
+                events[event, CORRECTS] = ORPHAN - max(events[event, AT] - held[row, _AT], 0)
+            held[row, _ORPHANS] |= 1 << task
+            continue
+
+        # 4. Set the label, in the sample or as a correction.
         in_time = number >= unsampled and events[event, AT] <= held[row, _AT] + wait
         held[row, _LABELS] |= (1 + (in_time << _SAMPLED)) << task
         events[event, CORRECTS] = 0 if in_time else number
         if own[j] != NO_ROW:
             _link(held, first, tasks[task, 3], heads, seen, own[j], number)
         events[event, SHOWN] = held[row, _AT]
-        for k, field in enumerate(fields):
-            events[event, field] = held[row, k - len(fields)]
+
+
+@in_place_kernel
+def _parentless(
+    held: np.ndarray, first: int, buckets: np.ndarray, event: np.ndarray, lacks: int, has: int
+) -> int:
+    """The last impression of the event's user and item before it, with and without these bits."""
+    mask = len(held) - 1
+    number = buckets[_LAST, event[PAIR] & mask]
+    while number >= first:
+        row = number & mask
+        before = held[row, _TS] <= event[TS] and held[row, _AT] <= event[AT]
+        if before and held[row, _PAIR] == event[PAIR] and held[row, _LABELS] & (has | lacks) == has:
+            return number
+        number = buckets[_BEFORE, row]
+    return 0
 
 
 @inline

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from features.delivery import FEED, Delivery, Status
 from features.feed import Feed
@@ -62,6 +63,9 @@ class Shard(Stateful):
             self.job.push(events, clock)
             is_late = (column(events, "ts") <= clock) & (column(events, "kind") >= IMPRESSION)
             self._late += int(np.count_nonzero(is_late))
+        if len(records) and records["at"].null_count < len(records):
+            at = pc.max_element_wise(records["at"], clock + 1, skip_nulls=False)
+            records = records.set_column(records.schema.get_field_index("at"), "at", at)
 
         # 3. Follow the lowest mark. A worker may not have heard of a new partition yet.
         self._topics = {t: max(n, self._topics.get(t, 0)) for t, n in entry.topics.items()}
@@ -95,7 +99,7 @@ class Shard(Stateful):
         rows = _rows(job.advance(through)) | {"unfinished": job.unfinished_period()}
         if not ending.closes:
             rows["unfinished"] = rows["unfinished"][:0]
-        status = Status(job.clock, job.tally.tolist(), self._late, ending)
+        status = Status(job.clock, job.tally.tolist(), self._late, ending, dict(self._read))
         self._ready.append(Delivery(self._changed, dict.fromkeys(rows, 0), rows, status, True))
         self._news.append(replace(job.news(through + 1), clock=self.job.clock, is_outlook=True))
         self.ending = asdict(ending)
@@ -104,7 +108,7 @@ class Shard(Stateful):
         self._news.append(self.job.news(feed.clock + 1 + self._lateness if now is None else now))
         rows = _rows(feed) | {"records": concatenate(self._records)}
         first = {kind: self._delivered.get(kind, 0) for kind in rows}
-        status = Status(feed.clock, self.job.tally.tolist(), self._late)
+        status = Status(feed.clock, self.job.tally.tolist(), self._late, read=dict(self._read))
         self._ready.append(Delivery(self._changed, first, rows, status))
         self._delivered = {kind: first[kind] + len(rows[kind]) for kind in rows}
         self._records = []

@@ -10,7 +10,7 @@ from nearline.config import Config
 from nearline.training import Training
 from stream.clock import LogClock, latest_event, moves_clock
 from stream.columns import column
-from stream.duration import NEVER, wall_time
+from stream.duration import NEVER, SECOND, wall_time
 from stream.events import IMPRESSION
 from stream.routing import route
 from trainers.checkpoints import Manifest
@@ -18,6 +18,7 @@ from trainers.checkpoints import Manifest
 
 class Engine(Training):
     saved = ("latest", "ends", "_clock", "jobs", "trainer", "releaser")
+    measure_every = 2 * SECOND
 
     def __init__(self, run: Path, config: Config, manifest: Manifest) -> None:
         self._lateness = config.feature_settings.lateness
@@ -39,6 +40,7 @@ class Engine(Training):
         self._advance(self._clock.read(times, wall))
         self._manifest.closed = False
         self.obey_rollback()
+        self.measure()
 
     def close_windows(self) -> None:
         for shard, job in enumerate(self.jobs):

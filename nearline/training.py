@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,8 @@ from features.feed import Feed
 from features.job import OUTCOMES
 from nearline.config import Config, check_changes, to_plain
 from nearline.following import load_release
+from nearline.throughput import Throughput
+from stream.duration import NEVER, wall_time
 from stream.errors import NearlineError
 from stream.state import Stateful, read_state, write_state
 from trainers import upkeep
@@ -26,6 +29,8 @@ from trainers.trainer import Trainer
 
 class Training(Stateful, ABC):
     """Goes on from the checkpoint that `manifest` describes, and keeps the manifest up to date."""
+
+    measure_every: int  # how often a row goes to the table `throughput`
 
     def __init__(self, run: Path, config: Config, manifest: Manifest) -> None:
         self._run, self._config, self._manifest = run, config, manifest
@@ -54,6 +59,7 @@ class Training(Stateful, ABC):
         if manifest.number:
             with self._checkpoints.reading(manifest.number) as folder:
                 self.load_state_dict(read_state(folder))
+        self._throughput = Throughput(self._lake, self.measure_every, wall_time(), *self._totals())
         self._begin_part()
 
     @abstractmethod
@@ -102,12 +108,21 @@ class Training(Stateful, ABC):
         return True
 
     def reject(self, records: pa.RecordBatch) -> None:
+        """Rows of `PLACED`."""
         self._lake.write("rejected", records)
+        self.trainer.feeds.reject(records)
         self._manifest.rejected += records.num_rows
+
+    def measure(self, last: bool = False) -> bool:
+        """Whether it was time for a row of `throughput`."""
+        if is_due := last or self._throughput.is_due(wall_time()):
+            self._throughput.write(self._standing(), *self._totals())
+        return is_due
 
     def checkpoint(self, last: bool = False) -> None:
         """Save state, input position and results together. The `last` spends the trainer."""
         manifest, keep = self._manifest, self._config.checkpoints.keep
+        self.measure(last)
         manifest.number += 1
         manifest.clock = self.trainer.clock
         # 1. Write the state to a draft, and finish the lake's parts. Nothing refers to them yet.
@@ -121,8 +136,10 @@ class Training(Stateful, ABC):
         self._lake.begin(self._run / "lake", f"{manifest.number:08d}-tail")
         if last:
             self._look_ahead()
+            self.trainer.feeds.finish()
             self.releaser.offer(self.trainer.clock, last=True)
         self.trainer.decay.counts.write_unfinished()
+        self.trainer.feeds.write_unfinished()
         self._lake.write("posteriors", self.trainer.posteriors.table(self.trainer.clock))
         upkeep.retire(manifest, list(manifest.tail.values()))
         manifest.tail = self._seal()
@@ -133,6 +150,14 @@ class Training(Stateful, ABC):
         upkeep.sweep(self._run, manifest, keep)
         self._checkpoints.commit(draft, manifest, keep)
         self._begin_part()
+
+    def _standing(self) -> dict[str, Any]:
+        clock = self.trainer.clock if self.trainer.clock > NEVER else None
+        lag = {"lag_seconds": None, "lag_records": None}
+        return {"wall": wall_time(), "clock": clock, "live": False} | lag
+
+    def _totals(self) -> tuple[int, int]:
+        return int(np.sum(self._tallies())), self._manifest.rejected
 
     def _seal(self) -> dict[str, str]:
         parts = self._lake.seal()
@@ -151,4 +176,5 @@ class Training(Stateful, ABC):
             for name, counts in zip(["impression", *self._config.layout.tasks], tally, strict=True)
         }
         manifest.trainer = self.trainer.status()
+        manifest.trainer["throughput"] = self._standing() | self._throughput.rates
         manifest.candidates = dict(self.releaser.gate.counts)

@@ -22,6 +22,9 @@ REJECTED = pa.schema(
     [("reason", pa.string()), ("source", pa.string()), ("line", pa.int64()), ("raw", pa.string())]
 )
 
+# With the event time that each is counted at, which a table's row does not have.
+PLACED = REJECTED.append(pa.field("at", pa.int64()))
+
 # Kafka records as they came. `type` is the one that the topic implied, if any.
 ARCHIVE = pa.schema(
     [

@@ -14,8 +14,8 @@ from stream.events import ARCHIVE
 from stream.routing import route, shards_of
 
 # A record as it came, and why it gave no events if it did not. A rejected row of a table has
-# its file as `topic`, no `partition`, and its line as `offset`.
-RECORDS = pa.schema([*ARCHIVE, ("reason", pa.string())])
+# its file as `topic`, no `partition`, and its line as `offset`. Other rejects have an event time.
+RECORDS = pa.schema([*ARCHIVE, ("reason", pa.string()), ("at", pa.int64())])
 # The reason of a record that the replayed history already covers. It is not a rejection.
 LEARNED = "already learned"
 

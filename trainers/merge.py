@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from features.delivery import FEED
 from features.feed import Feed
 from stream.columns import BatchQueue, column, concatenate, count_through, take
 from stream.duration import NEVER
@@ -10,7 +11,7 @@ from stream.ordering import stable_order
 from stream.state import Stateful
 
 # The column that says when each kind of row could be known.
-_KNOWN = {"exposures": "at", "samples": "known", "corrections": "known", "summaries": "known"}
+_KNOWN = dict.fromkeys(FEED, "known") | {"exposures": "at"}
 
 
 class ShardMerge(Stateful):
@@ -40,7 +41,7 @@ class ShardMerge(Stateful):
         for kind, queues in self._queues.items():
             if not len(rows := getattr(feed, kind)):
                 continue
-            if kind != "summaries":
+            if "number" in rows.schema.names:
                 serials = column(rows, "number") * len(queues) + shard
                 rows = rows.append_column("serial", pa.array(serials))
             queues[shard].push(rows)

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 
 from nearline.live.plan import Plan
 from stream.clock import moves_clock
-from stream.columns import column, take
+from stream.columns import column, filled, take
 from stream.duration import HOUR, NEVER
 from stream.journal import LEARNED, RECORDS, placed, record_names
 from stream.kafka.cluster import Partition
 from stream.kafka.reader import Stretch
 from stream.logs.messages import MessageDecoder
-from stream.logs.records import TOO_OLD
+from stream.logs.records import OTHER_UNIT, TOO_OLD
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,28 @@ class RecordReader:
             reasons = pc.if_else(covered, LEARNED, reasons)
 
         described = [topics, partitions, offsets, decoded.records["type"], decoded.records["raw"]]
+        at = _times_of_rejects(decoded.times, reasons, span, marks, (earliest, wall + HOUR))
         return Records(
             placed(events, span[record], offsets[record]),
-            placed(pa.record_batch([*described, reasons], schema=RECORDS), span, offsets),
+            placed(pa.record_batch([*described, reasons, at], schema=RECORDS), span, offsets),
             decoded.records["user_id"],
             decoded.records["item_id"],
         )
+
+
+def _times_of_rejects(
+    times: pa.Array,
+    reasons: pa.Array,
+    span: np.ndarray,
+    marks: Sequence[int],
+    limits: tuple[int, int],
+) -> pa.Array:
+    """A reject's own time if that is credible, or else that of the sound record before it."""
+    if reasons.null_count == len(reasons):
+        return pa.nulls(len(reasons), pa.int64())
+    own, sound = filled(times, NEVER), reasons.is_null().to_numpy(zero_copy_only=False)
+    before = np.maximum.accumulate(np.where(sound, np.arange(len(span)), -1))
+    near = np.where((before >= 0) & (span[before] == span), own[before], np.array(marks)[span])
+    misread = pc.equal(reasons, OTHER_UNIT).fill_null(False).to_numpy(zero_copy_only=False)
+    credible = (limits[0] <= own) & (own <= limits[1]) & (own != NEVER) & ~misread
+    return pa.array(np.where(credible, own, near), mask=sound)

@@ -83,7 +83,8 @@ def _send(run: Path, plan: Plan, cluster: Cluster, tables: list[Source]) -> None
             files = pc.replace_substring_regex(rejects["source"], r":\d+$", "")
             nowhere = pa.nulls(len(rejects), pa.int32())
             untyped = pa.nulls(len(rejects), pa.string())
-            rows = [files, nowhere, rejects["line"], untyped, rejects["raw"], rejects["reason"]]
+            rows = [files, nowhere, rejects["line"], untyped, rejects["raw"]]
+            rows += [rejects["reason"], rejects["at"]]
             sent = send(source, sent, no_events, pa.record_batch(rows, schema=RECORDS))
         source, sent = f"tables {uuid.uuid4().hex}", 0
         for events in reader.batches(_BATCH):

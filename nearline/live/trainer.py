@@ -3,6 +3,7 @@
 import logging
 import time
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,10 +11,11 @@ import pyarrow.compute as pc
 from features.delivery import Delivery, Inbox, Status
 from nearline.cadence import Cadence
 from nearline.live.plan import Drain, Plan
+from nearline.live.topics import TopicWatch
 from nearline.ownership import own
 from nearline.training import Training
-from stream.duration import NEVER, SECOND, to_datetime
-from stream.events import REJECTED
+from stream.duration import NEVER, SECOND, to_datetime, wall_time
+from stream.events import PLACED
 from stream.journal import LEARNED, record_names
 from stream.kafka.cluster import LAST, Cluster, Partition
 from stream.kafka.reader import Reader
@@ -22,12 +24,13 @@ from stream.packing import unpack
 from stream.state import State
 from trainers.checkpoints import Checkpoints, Manifest
 from trainers.lake import RAW
+from trainers.monitoring.alerts import RESOLVED, Row
 
 # A shard is not read while this many of its rows wait for the others.
 _MOST_WAITING = 100_000
 # A trainer that has caught up learns and releases this often, in seconds, and saves this soon.
 _FRESH, _PROMPT = 0.3, 3 * SECOND
-_REPORT_EVERY = 30
+_LOOK_EVERY, _REPORT_EVERY = 1, 30
 
 log = logging.getLogger("nearline")
 
@@ -43,13 +46,26 @@ def trainer(run: Path, plan: Plan, cluster: Cluster, drain: Drain | None) -> Non
 
 class LiveTraining(Training):
     saved = ("trainer", "releaser", "_inboxes", "_offsets")
+    measure_every = 10 * SECOND
 
     def __init__(self, run: Path, plan: Plan, manifest: Manifest) -> None:
         self._plan, config = plan, plan.config
         self._inboxes = [Inbox(len(config.tasks)) for _ in range(config.shards)]
         self._offsets = [0] * config.shards
         self._reasons: set[str] = set()  # for a rejection, that the log has had
+        self._topics_state: State | None = None
+        self._goes_on = self._alerted = False
         super().__init__(run, config, manifest)
+        exposure, kafka = config.input.exposure, config.kafka
+        implied = {t: kafka.implied_type(t, config.layout, exposure) for t in kafka.topics}
+        types = {t: "impression" if kind == exposure else kind for t, kind in implied.items()}
+        self._topics = TopicWatch(config.alerts.feeds, types, self.trainer.alerts)
+        if self._topics_state:
+            self._topics.load_state_dict(self._topics_state)
+        self.trainer.alerts.listeners.append(self._tell)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"topics": self._topics.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
         # After a replay, the shards have taken over the rest of its checkpoint.
@@ -60,14 +76,15 @@ class LiveTraining(Training):
             self.releaser.load_state_dict(state["releaser"])
         else:
             super().load_state_dict(state)
+            self._topics_state = state["topics"]
 
     def follow(self, cluster: Cluster, drain: Drain | None) -> None:
         plan, every, cadence = self._plan, self._config.checkpoints.every, Cadence()
-        self.releaser.prompt = drain is None
+        self.releaser.prompt = self.trainer.feeds.endless = self._goes_on = drain is None
         if not self._manifest.number:
             self.checkpoint()
         unsaved_rows = unsaved = False
-        looked = reported = time.monotonic()
+        looked = watched = reported = time.monotonic()
         with Reader(cluster, self._positions()) as reader:
             while not (cluster.stop.is_set() or self._is_drained(drain)):
                 # 1. Take in what has not been seen before, and work up to the lowest clock.
@@ -93,11 +110,17 @@ class LiveTraining(Training):
                 if self.obey_rollback():
                     self.checkpoint()
 
+                if time.monotonic() > watched + _LOOK_EVERY:
+                    self._watch(cluster)
+                    watched = time.monotonic()
+                unsaved |= self.measure() or self._alerted
+
                 # 3. Save the state, the offsets and the lake together.
-                prompt = caught_up and unsaved_rows and not drain
+                prompt = (self._alerted or (caught_up and unsaved_rows)) and not drain
                 if unsaved and cadence.is_due(min(every, _PROMPT) if prompt else every):
                     with cadence.saving():
                         self.checkpoint()
+                    self._alerted = False
                     # Rows that still wait for a step or another shard are owed a prompt save too.
                     waiting = any(map(self.trainer.backlog, range(self._config.shards)))
                     unsaved_rows, unsaved = unsaved_rows and (waiting or not caught_up), False
@@ -108,10 +131,33 @@ class LiveTraining(Training):
         drained = self._is_drained(drain)
         if drained and self._is_closed():
             self.advance(score_all=True, learn_all=True)
-        if drained or unsaved:
+        self._goes_on = False
+        if drained or unsaved or not drain:
             self.checkpoint(last=drained)
         if drained:
             cluster.report(plan.group("trainer"), self._positions())
+
+    def _watch(self, cluster: Cluster) -> None:
+        plan, statuses = self._plan, [inbox.status for inbox in self._inboxes]
+        # A topic that is gone is for ingest to report.
+        topics = {n: t for n, t in cluster.topics(plan.topics).items() if t.id == plan.topics[n]}
+        ends = cluster.offsets(topics, LAST) if topics else {}
+        sources = {where: plan.source(where) for where in ends}
+        read = {
+            where: max(plan.starts.get(source, 0), min(s.read.get(source, 0) for s in statuses))
+            for where, source in sources.items()
+        }
+        self._topics.look(wall_time(), self.trainer.clock, ends, read, alert=self._goes_on)
+        self.trainer.feeds.silences.explained = self._topics.explained()
+
+    def _tell(self, alert: Row) -> None:
+        self._alerted = True
+        level = logging.INFO if alert["state"] == RESOLVED else logging.WARNING
+        # A field's value may hold a line break, which must not pass for a line of the log.
+        log.log(level, "%s: %s", alert["kind"], " ".join(alert["detail"].split()))
+
+    def _standing(self) -> dict[str, Any]:
+        return super()._standing() | {"live": self._goes_on} | self._topics.status()
 
     def _take(self, shard: int, delivery: Delivery) -> bool:
         """Whether it had any new rows."""
@@ -129,7 +175,8 @@ class LiveTraining(Training):
     def _reject(self, records: pa.RecordBatch) -> None:
         source = record_names(records["topic"], records["partition"], records["offset"])
         raw = pc.utf8_slice_codeunits(records["raw"], 0, LONGEST_RAW)
-        rows = pa.record_batch([records["reason"], source, records["offset"], raw], schema=REJECTED)
+        columns = [records["reason"], source, records["offset"], raw, records["at"]]
+        rows = pa.record_batch(columns, schema=PLACED)
         self.reject(rows)
         for reason in set(rows["reason"].unique().to_pylist()).difference(self._reasons):
             first = source[rows["reason"].index(reason).as_py()].as_py()

@@ -35,6 +35,7 @@ class Decoded:
     events: pa.RecordBatch  # Of the accepted records, in no order.
     record: np.ndarray  # For each event, its record's row in `records`.
     records: pa.RecordBatch  # A row of RECORDS for each value. The ids are its first event's.
+    times: pa.Array  # Each record's `ts`, where that could be read.
 
 
 class MessageDecoder:
@@ -121,6 +122,7 @@ class MessageDecoder:
         leading = np.flatnonzero(own & (slot == 1))
         first[line[leading]] = leading
         ids = [events[name].take(first) for name in ("user_id", "item_id")]
+        times = events["ts"].take(first)
         bad = pc.indices_nonzero(rows["reason"].is_valid()).to_numpy()
         bad = bad[np.argsort(slot[bad], kind="stable")]
         rejected, at = np.unique(line[bad], return_index=True)
@@ -134,7 +136,8 @@ class MessageDecoder:
             cut = pc.equal(reason, TOO_LARGE).fill_null(False)
             shown = [escaped(value) for value in raw.filter(cut).cast(pa.binary()).to_pylist()]
             raw = pc.replace_with_mask(raw, cut, pa.array(shown, pa.string())) if shown else raw
-        return Decoded(events, line, pa.record_batch([raw, implied, reason, *ids], schema=RECORDS))
+        records = pa.record_batch([raw, implied, reason, *ids], schema=RECORDS)
+        return Decoded(events, line, records, times)
 
 
 def _scattered(texts: pa.Array, places: Sequence[int] | np.ndarray, length: int) -> pa.Array:

@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream.duration import NEVER
-from stream.events import IMPRESSION, REJECTED, EventLayout
+from stream.events import IMPRESSION, PLACED, EventLayout
 from stream.logs import checks, staging
 from stream.logs.mapping import InputMapping
 from stream.logs.sources import Source
@@ -40,7 +39,7 @@ class LogReader:
         earliest: int,
         latest: int,
     ) -> None:
-        self._mapping, self._layout = mapping, layout
+        self._mapping, self._layout, self._latest = mapping, layout, latest
         self._files: list[staging.StagedFile] = []
         with ExitStack() as held, staging.reported("the logs"):
             scratch.mkdir(parents=True, exist_ok=True)
@@ -92,13 +91,14 @@ class LogReader:
 
     def rejected(self) -> Iterator[pa.RecordBatch]:
         """The rejected rows of the logs and tables that are read for the first time."""
+        if not any(file.rejected for file in self._files):
+            return
         paths = pa.array([str(file.source.path) for file in self._files], pa.string())
-        query = f"""SELECT file, reason, line, raw FROM rejects JOIN files USING (file)
-            WHERE after = {NEVER} ORDER BY file, line"""
-        for rows in self._stream(query, _REJECTED_ROWS):
+        for rows in self._stream(staging.placed_rejects(self._latest), _REJECTED_ROWS):
             line = rows["line"]
             source = pc.binary_join_element_wise(paths.take(rows["file"]), line.cast("string"), ":")
-            yield pa.record_batch([rows["reason"], source, line, rows["raw"]], schema=REJECTED)
+            columns = [rows["reason"], source, line, rows["raw"], rows["at"]]
+            yield pa.record_batch(columns, schema=PLACED)
 
     def batches(self, size: int) -> Iterator[pa.RecordBatch]:
         """Events by `ts`, about `size` at a time. Those of equal `ts` are in one batch."""

@@ -164,7 +164,8 @@ def settle(
     db.unregister("chunk")
     db.execute(
         """CREATE TABLE rejects AS
-        SELECT file, line, arg_min(reason, slot) AS reason, arg_min(raw, slot) AS raw
+        SELECT file, line, arg_min(reason, slot) AS reason, arg_min(raw, slot) AS raw,
+            min(ts) AS ts
         FROM staged WHERE reason IS NOT NULL GROUP BY file, line"""
     )
     # One bad item rejects its whole slate, since a record is either used or rejected.
@@ -201,6 +202,26 @@ def define_events(
         WHERE ts > after AND ts <= {UNDATED if last is None else last}
             AND (kind < {IMPRESSION} OR coalesce(impression_ts, ts) >= {max(earliest, NEVER)})"""
     )
+
+
+def placed_rejects(latest: int) -> str:
+    """SQL for the rejects of files that are read for the first time, each with an event time `at`.
+
+    That is its own if it is of the logs' time, or else that of the event before it in its file.
+    """
+    return f"""
+        WITH timed AS NOT MATERIALIZED (
+            SELECT file, line, ts FROM accepted WHERE kind >= {IMPRESSION} AND slot = 1
+        ), starts AS (
+            SELECT file, arg_min(ts, line) AS opening, min(ts) AS least FROM timed GROUP BY file
+        )
+        SELECT file, reason, r.line, raw, CASE WHEN is_log THEN coalesce(
+            CASE WHEN r.ts BETWEEN earliest AND {latest} THEN r.ts END,
+            before.ts, opening, earliest, {UNDATED}) END AS "at"
+        FROM rejects r JOIN files USING (file) LEFT JOIN starts USING (file)
+        CROSS JOIN (SELECT min(least) AS earliest FROM starts)
+        ASOF LEFT JOIN timed before USING (file, line)
+        WHERE after = {NEVER} ORDER BY file, r.line"""
 
 
 def _types(mapping: InputMapping, layout: EventLayout) -> dict[str, str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from math import inf, nan
 
-from stream.duration import DAY, SECOND
+from stream.duration import DAY, NEVER, SECOND
 from stream.events import IMPRESSION, ITEM_UPDATE, USER_UPDATE, field_column
 
 
@@ -21,6 +21,7 @@ class Event:
     impression: "Event | None" = None
     fields: dict = field(default_factory=dict)
     labelled_at: dict = field(default_factory=dict)
+    missed: "Event | None" = None  # the impression of an orphan
 
     def __post_init__(self):
         self.ts, self.kind = self.row["ts"], self.row["kind"]
@@ -58,6 +59,8 @@ class Reference:
                 and self._sets(event, owner)
             ):
                 event.impression, owner.labelled_at[event.kind] = owner, event.ts
+            elif event.kind != IMPRESSION:
+                event.missed = self._missed(event, owner)
 
     def tally(self):
         """Used, repeat and organic: for impressions, then for each task."""
@@ -82,6 +85,14 @@ class Reference:
             for task, ts in shown.labelled_at.items()
             if ts > shown.ts + self.settings.wait
         ]
+
+    def responses(self):
+        """For each label event: when it is known, its task, if it is an orphan, and `shown`."""
+        for event in self.events:
+            if event.kind != IMPRESSION:
+                shown = event.impression.ts if event.impression else NEVER
+                shown = min(event.missed.ts, event.ts) if event.missed else shown
+                yield event.ts + self.settings.lateness, event.kind, bool(event.missed), shown
 
     def features(self, shown):
         """The exposure's `counts`, `idle`, `activity` and `window`, as nested lists."""
@@ -178,15 +189,36 @@ class Reference:
             owners = [s for s in pair if s.ts <= label.ts and self._has_parent(label, s)]
         return owners[-1] if owners else None
 
+    def _missed(self, label, owner):
+        """The impression that lacks nothing but the parent label, unless it has had its orphan."""
+        ancestors = self.settings.layout.ancestors(label.kind)
+
+        def parentless(shown):
+            return [each for each in ancestors if each not in shown.labelled_at] == ancestors[:1]
+
+        if not ancestors:
+            return None
+        named = label.row.get("impression_id") or label.row.get("impression_ts") is not None
+        stale = not owner or label.ts - owner.ts > self._tasks[label.kind].window
+        if not named and label.user is not None and stale:
+            pair = [s for s in self.impressions if (s.user, s.item) == (label.user, label.item)]
+            owner = next((s for s in pair[::-1] if s.ts <= label.ts and parentless(s)), None)
+        again = any(e.missed is owner and e.kind == label.kind for e in self.events)
+        is_orphan = owner and parentless(owner) and self._fits(label, owner) and not again
+        return owner if is_orphan else None
+
     def _has_parent(self, label, shown):
         after = self._tasks[label.kind].after
         return after is None or list(self.settings.layout.tasks).index(after) in shown.labelled_at
 
-    def _sets(self, label, shown):
+    def _fits(self, label, shown):
         task, value = self._tasks[label.kind], label.row.get("value")
+        reaches = task.min_value is None or (value is not None and value >= task.min_value)
+        return reaches and label.ts - shown.ts <= task.window
+
+    def _sets(self, label, shown):
         return (
-            label.ts - shown.ts <= task.window
-            and (task.min_value is None or (value is not None and value >= task.min_value))
+            self._fits(label, shown)
             and self._has_parent(label, shown)
             and label.kind not in shown.labelled_at
         )

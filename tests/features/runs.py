@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.testing import assert_allclose, assert_array_equal
 
+from features.delivery import FEED
 from features.feed import DESCRIPTION, Feed
 from features.job import FeatureJob
 from features.stages import pseudo_labels
@@ -18,8 +19,6 @@ from stream.hashing import hash_text
 from stream.routing import route
 from tests.features import reference
 from tests.features.random_logs import as_batch
-
-PARTS = ("exposures", "samples", "corrections", "summaries")
 
 
 def final_clock(log, settings):
@@ -50,7 +49,7 @@ def run(log, settings, cuts=(), shards=1, after_cut=None):
 
 
 def joined(feeds):
-    parts = (concatenate([getattr(feed, part) for feed in feeds]) for part in PARTS)
+    parts = (concatenate([getattr(feed, part) for feed in feeds]) for part in FEED)
     return Feed(feeds[-1].clock, *parts)
 
 
@@ -66,6 +65,7 @@ def output(jobs, feeds):
             "exposures": exactly(feed.exposures),
             "samples": exactly(feed.samples),
             "corrections": exactly(feed.corrections),
+            "responses": exactly(feed.responses),
             "summaries": exactly(feed.summaries),
             "tally": job.tally.tolist(),
         }
@@ -99,6 +99,10 @@ def assert_matches_reference(log, settings, jobs, feeds):
             _assert_fields(feed.exposures, impressions, settings.layout.fields)
             _assert_features(feed.exposures, impressions, expected)
             _assert_histories(feed.exposures, impressions, expected)
+
+    told = ("known", "task", "orphan", "shown")
+    responses = (row for feed in shards for row in feed.responses.to_pylist())
+    assert Counter(tuple(map(row.get, told)) for row in responses) == Counter(expected.responses())
 
     summaries = [row for feed in shards for row in feed.summaries.to_pylist()]
     summaries.sort(key=lambda row: (row["period"], row["user_id"]))

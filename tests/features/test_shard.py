@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from features.delivery import Delivery, Inbox
+from features.delivery import FEED, Delivery, Inbox
 from features.shard import Shard
 from stream import packing
 from stream.duration import NEVER
@@ -16,7 +16,7 @@ from stream.journal import RECORDS, Ending, Entry, Span, placed, source_name
 from stream.packing import pack, unpack
 from stream.state import read_state, write_state
 from tests.features.random_logs import as_batch, random_log, random_settings
-from tests.features.runs import PARTS, exactly, final_clock, joined, run
+from tests.features.runs import exactly, final_clock, joined, run
 from tests.features.test_job import SETTINGS, TICK, seconds, shown
 
 SOURCES = 3
@@ -80,7 +80,7 @@ def received(values, settings):
     feeds, records = zip(*taken, strict=True)
     assert inbox.outlook_status.ending
     assert [feed.clock for feed in feeds] == sorted(feed.clock for feed in feeds)
-    rows = {part: exactly(getattr(joined(feeds), part)) for part in PARTS}
+    rows = {part: exactly(getattr(joined(feeds), part)) for part in FEED}
     places = [(row["partition"], row["offset"]) for each in records for row in each.to_pylist()]
     return rows, places, inbox.status
 
@@ -100,7 +100,7 @@ def test_repeats_and_crashes_leave_what_one_job_gives(seed, limit, tmp_path):
     rows, places, status = received(written, settings)
 
     [job], [feeds] = run(log, settings)
-    assert rows == {part: exactly(getattr(joined(feeds), part)) for part in PARTS}
+    assert rows == {part: exactly(getattr(joined(feeds), part)) for part in FEED}
     assert (status.tally, status.late) == (job.tally.tolist(), 0)
     assert len(places) == len(set(places)) == len(log)
     assert max(map(len, entries + written)) <= limit

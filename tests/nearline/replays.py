@@ -82,7 +82,7 @@ def results(run):
         "tallies": [
             (kind, *each) for kind, tally in manifest.events.items() for each in tally.items()
         ],
-        "counts": [(manifest.rejected, json.dumps(manifest.trainer))],
+        "counts": [(manifest.rejected, json.dumps(manifest.trainer | {"throughput": None}))],
     }
 
 

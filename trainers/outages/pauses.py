@@ -30,7 +30,7 @@ class Pauses(Stateful):
         self, settings: OutageSettings, features: FeatureSettings, alerts: Alerts, run: Path | None
     ) -> None:
         self._settings, self._layout = settings, features.layout
-        self._alerts, self._run = alerts, run
+        self._alerts, self._run, self.detects = alerts, run, settings.detect
         self._features, self._tasks = features, list(self._layout.tasks)
         self._windows = np.array([task.window for task in self._layout.tasks.values()])
         lines = [[k, *self._layout.ancestors(k)] for k in range(len(self._tasks))]

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from stream.duration import DAY, MINUTE, NEVER, Duration
-from stream.events import REJECTED, EventLayout, Fields, Task
+from stream.events import PLACED, EventLayout, Fields, Task
 from stream.logs.mapping import InputMapping
 from stream.logs.reader import LogReader
 from stream.logs.sources import find_sources
@@ -73,7 +73,7 @@ def read(tmp_path):
             return Reading(
                 batches,
                 events.sort_by([(name, "ascending") for name in order]).to_pylist(),
-                pa.Table.from_batches(reader.rejected(), REJECTED).to_pylist(),
+                pa.Table.from_batches(reader.rejected(), PLACED).to_pylist(),
                 reader.records,
                 reader.impressions,
             )
