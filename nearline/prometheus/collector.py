@@ -21,7 +21,7 @@ from trainers.releases.store import Store, number
 # These start at 0, since Prometheus sees no increase in a series' first sample.
 KINDS = (
     *("stage_drift", "calibration_drift", "auc_decay"),
-    *("label_loss", "label_outage", "topic_silent", "rejects_jump", "lag"),
+    *("label_loss", "label_loss_located", "label_outage", "topic_silent", "rejects_jump", "lag"),
     *("release_held", "model_held", "rolled_back", "rollback_failed", "reference_reset"),
 )
 
@@ -106,8 +106,7 @@ def _input(manifest: Manifest) -> Iterator[Metric]:
 
 def _lag(latest: dict[str, Any]) -> Iterator[Metric]:
     """Only a live run has these."""
-    if latest.get("lag_seconds") is not None:
-        yield family("lag_seconds", "How far the trainer is behind.", latest["lag_seconds"])
+    yield family("lag_seconds", "How far the trainer is behind.", latest.get("lag_seconds"))
     for name, key, meaning in (
         ("topic_lag_records", "lag_records", "Records that have yet to reach the trainer."),
         ("topic_silence_seconds", "silent_seconds", "Time since the topic's last record."),

@@ -36,6 +36,7 @@ class Receiver:
             self._url = httpx.URL(url)
         except (httpx.InvalidURL, ValueError):
             raise ConfigError("the webhook's URL has no valid host") from None
+        self._tls = ssl.create_default_context()
         # The libraries log each request's address.
         for name in _LOGGERS:
             logging.getLogger(name).addFilter(_is_not_ours)
@@ -48,7 +49,7 @@ class Receiver:
                 httpx.Client(
                     timeout=_TIMEOUT,
                     follow_redirects=False,
-                    verify=ssl.create_default_context(),
+                    verify=self._tls,
                     trust_env=not is_loopback(self._url.host),
                 ) as client,
                 # Streamed, so that a body without end is not waited for.

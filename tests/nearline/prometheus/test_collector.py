@@ -34,7 +34,8 @@ def test_the_figures_are_those_of_the_views(shop_run, shop_records):
         share = users / sum(count for _, count in stages)
         assert total(text, "nearline_stage_ratio", stage=stage) == pytest.approx(share)
     assert total(text, "nearline_alerts_open", kind="stage_drift") == 0
-    assert total(text, "nearline_webhook_pending_alerts") is None
+    for absent in ("nearline_lag_seconds", "nearline_webhook_pending_alerts"):
+        assert total(text, absent) is None
 
 
 def test_a_folder_with_no_checkpoint_or_a_damaged_one_still_answers(shop_run, tmp_path):
