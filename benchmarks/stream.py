@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -36,9 +37,12 @@ class MemoryLake(Lake):
 
 
 def shop_config() -> nearline.Config:
+    """The shop's own, less the features that only a model would read."""
     with TemporaryDirectory() as folder:
         files = nearline.simulate(Path(folder), nearline.Shop(users=1, items=1, days=1))
-        return nearline.load_config(files.config)
+        config = nearline.load_config(files.config)
+    lean = {"item": (), "numeric": (), "history": 1, "half_lives": config.features.half_lives[-1:]}
+    return replace(config, features=replace(config.features, **lean))
 
 
 def as_events(log: pa.Table, layout: EventLayout) -> Iterator[pa.RecordBatch]:

@@ -21,6 +21,7 @@ _STAY = np.array([-0.6, -1.0, 0.8, 1.0])
 _CART = np.array([-2.4, -2.4, -2.1, -0.9])
 _PURCHASE = np.array([-4.2, -4.2, -4.0, -2.5])
 _CART_LIFT = 2.2
+_KEENEST_HOUR = 20
 _PAGE_CLICK = np.array([-0.15, -0.1, 0.3])
 
 
@@ -59,6 +60,10 @@ def chances(shop: Shop, day: int, users: Users, items: Items, shown: Impressions
     fit = users.taste[shown.user, items.category[shown.item]] + items.appeal[shown.item]
     worth = 0.3 * fit - 0.5 * items.dearness[shown.item]
     click = _CLICK[stage] + keenness[shown.user] + fit + _PAGE_CLICK[shown.page]
+    if shop.click_cycle:
+        is_weekend = shop.date_of(day).weekday() >= 5
+        evening = np.cos(2 * np.pi * (shown.ts / DAY_MS - _KEENEST_HOUR / 24))
+        click = click + shop.click_cycle * (is_weekend + evening)
     return Chances(
         click=_sigmoid(click - shop.position_effect * np.log(shown.position)),
         click_at_top=_sigmoid(click),

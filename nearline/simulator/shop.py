@@ -23,6 +23,7 @@ class Shop:
     seed: int = 0
     drift_day: int | None = None
     drift_size: float = 1.5
+    click_cycle: float = 0.0
     visits_per_day: float = 0.5
     position_effect: float = 0.5
     purchase_delay_hours: float = 8.0
@@ -37,6 +38,7 @@ class Shop:
         if self.drift_day is not None:
             self._check("drift_day", Integral, 0, self.days - 1)
         self._check("drift_size", Real, -20, 20)
+        self._check("click_cycle", Real, 0, 20)
         self._check("visits_per_day", Real, 0, 1000)
         self._check("position_effect", Real, 0, 20)
         self._check("purchase_delay_hours", Real, 0.001, 1000)
