@@ -30,6 +30,7 @@ class Drift:
     headline: str
     clock: datetime | None
     ready_at: datetime | None  # when the warm-up should end
+    live_at: datetime | None  # by the wall clock: a live trainer's last checkpoint
     open_alerts: Rows  # as in `incidents`, the oldest first
     resolved_alerts: Rows  # the last few, the latest first
     raised: Rows  # with `since`, all that opened from then on
@@ -96,7 +97,7 @@ def rows_of(connection: DuckDBPyConnection, query: str, *parameters: object) -> 
 
 def read_verdict(query: Query, manifest: Manifest, since: str | datetime | None = None) -> Drift:
     """With no measures."""
-    status = manifest.trainer["drift"]
+    status, pace = manifest.trainer["drift"], manifest.trainer.get("throughput") or {}
     # A live run's clock may not have started yet.
     clock = manifest.labelled_through if manifest.labelled_through > NEVER // 2 else None
     opened = query("FROM incidents WHERE resolved IS NULL ORDER BY opened, id")
@@ -122,6 +123,7 @@ def read_verdict(query: Query, manifest: Manifest, since: str | datetime | None 
         headline,
         clock=_moment(clock),
         ready_at=_moment(status["ready_at"]),
+        live_at=_moment(pace["wall"] if pace.get("live") else None),
         open_alerts=opened,
         resolved_alerts=query(
             "FROM incidents WHERE resolved IS NOT NULL ORDER BY resolved DESC, id LIMIT ?",

@@ -116,7 +116,7 @@ class Measures:
         lows, counts = _aligned(
             self._times, lambda row: min(row["low"], _SETTLED) if row["stage"] in ACTIVE else None
         )
-        what = f"share of {_SETTLED} periods or more"
+        what = f"share in stage {_SETTLED}+ periods"
         return _comparison("time_in_stage", what, counts, counts @ (np.array(lows) == _SETTLED))
 
     def _rates(self) -> Iterator[Row]:
@@ -183,14 +183,15 @@ def _shares(sides: tuple[Rows, Rows]) -> Row:
     )
     now, then = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     most = int(np.abs(now - then).argmax())
-    return _comparison("stage_shares", f"share of {ACTIVE[most]}", counts, counts[:, most])
+    row = _comparison("stage_shares", f"share of {ACTIVE[most]}", counts, counts[:, most])
+    return row | {"stage": ACTIVE[most]}
 
 
 def _comparison(measure: str, what: str, counts: np.ndarray, totals: np.ndarray) -> Row:
     """The figure is a side's total over its users. With no users on a side, nothing compares."""
     sizes = counts.sum(axis=1)
     value, before = (float(t / n) if n else None for t, n in zip(totals, sizes, strict=True))
-    row: Row = {"measure": measure, "model": None, "task": None, "what": what}
+    row: Row = {"measure": measure, "model": None, "task": None, "stage": None, "what": what}
     row |= {"users": int(sizes[0]), "value": value, "reference": before} | dict.fromkeys(
         ("change", "psi", "noise")
     )

@@ -6,13 +6,8 @@ from nearline.drift import Drift
 from nearline.measures import Row
 from trainers.monitoring.census.tables import ARRIVING, EXPIRED, PREFERENCE, PSEUDO_LABEL
 
-_NAMES = {
-    "stage_shares": "stage shares",
-    "stage_moves": "moves",
-    "time_in_stage": "time in stage",
-    PSEUDO_LABEL: "{task} pseudo-label",
-    PREFERENCE: "{task} preference ({model})",
-}
+_MEANS = {PSEUDO_LABEL: "{task} pseudo-label", PREFERENCE: "{task} preference ({model})"}
+_COMPARED = ("now", "reference", "change", "PSI", "noise", "")
 
 
 def print_drift(drift: Drift) -> None:
@@ -20,6 +15,8 @@ def print_drift(drift: Drift) -> None:
     screen.verdict(drift.headline, drift.open_alerts)
     if drift.clock:
         screen.line(f"The run's clock is at {time(drift.clock)}.")
+    if drift.live_at:
+        screen.line(f"Its trainer last reported at {time(drift.live_at)}, by the wall clock.")
     if drift.period:
         for section in (_stages, _moves, _measures, _segments):
             section(screen, drift)
@@ -91,9 +88,8 @@ def _measures(screen: Screen, drift: Drift) -> None:
         "Active users" + " against the reference (* is beyond sampling noise)" * compared
     )
     screen.table(
-        ("measure", "figure", *_COMPARED),
-        ((_NAMES[r["measure"]].format(**r), r["what"], *_compared(r)) for r in drift.measures),
-        text_columns=2,
+        ("", *_COMPARED),
+        ((_MEANS.get(r["measure"], "{what}").format(**r), *_compared(r)) for r in drift.measures),
     )
     if any(row["model"] and row["psi"] for row in drift.measures):
         screen.line("Preferences also move as the model learns, which the noise leaves out.")
@@ -101,13 +97,10 @@ def _measures(screen: Screen, drift: Drift) -> None:
 
 def _segments(screen: Screen, drift: Drift) -> None:
     if drift.segments:
-        screen.heading("Segments whose stages moved most")
+        screen.heading("Segments whose stages moved most, and the share that did")
         screen.table(
-            ("segment", "figure", "users", *_COMPARED),
-            (
-                (_group(row["field"], row["segment"]), row["what"], row["users"], *_compared(row))
-                for row in drift.segments
-            ),
+            ("segment", "stage", *_COMPARED),
+            ((_group(r["field"], r["segment"]), r["stage"], *_compared(r)) for r in drift.segments),
             text_columns=2,
         )
 
@@ -130,9 +123,6 @@ def _behaviour(screen: Screen, drift: Drift) -> None:
                 ),
                 text_columns=2,
             )
-
-
-_COMPARED = ("now", "reference", "change", "PSI", "noise", "")
 
 
 def _compared(row: Row) -> tuple[str | None, ...]:
