@@ -10,7 +10,7 @@ from trainers.checkpoints import Manifest
 
 _PERIODS, _FLOW_PERIODS, _FEWEST_PERIODS = 200, 31, 14
 _POINTS = 400  # of a line
-_SCORED = 1500  # periods times models times tasks
+_SCORED = 360  # periods times models times tasks
 _ALERTS, _REASONS = 200, 20
 _WIDTHS = (SECOND, 10 * SECOND, MINUTE, 5 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR)
 

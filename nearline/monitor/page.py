@@ -16,9 +16,9 @@ _WEB = files("nearline.monitor") / "web"
 _SCRIPTS = ("text", "charts", "verdict", "stages", "models", "feeds", "users", "main")
 
 
-def live_page(data: dict[str, Any] | None) -> str:
-    """Without `data`, it asks for the token."""
-    return _page(data, None, f'<script defer src="{PLOTLY}"></script>', live_policy())
+def live_page() -> str:
+    """It has no data, so it can ask for the token, and Plotly loads while the run is read."""
+    return _page(None, None, f'<script defer src="{PLOTLY}"></script>', live_policy())
 
 
 def offline_page(data: dict[str, Any], users: list) -> str:
@@ -31,7 +31,9 @@ def live_policy() -> str:
 
 
 def plotly_js() -> str:
-    return (files("plotly") / "package_data" / PLOTLY).read_text(encoding="utf-8")
+    # With this hint Chromium compiles it once, and off the page's thread.
+    library = (files("plotly") / "package_data" / PLOTLY).read_text(encoding="utf-8")
+    return f"//# allFunctionsCalledOnLoad\n{library}"
 
 
 def _page(data: dict[str, Any] | None, users: object, library: str, policy: str) -> str:

@@ -1,6 +1,8 @@
 """The dashboard behind a port."""
 
+import gzip
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -33,7 +35,10 @@ def serve_dashboard(
     """Until Ctrl-C or SIGTERM. The run may be live, and need not have a checkpoint yet."""
     token = read_token(token_file)
     with stop_requests() as stop, bind(host, port, guarded=token is not None) as listener:
-        app = make_app(Dashboard(run), token)
+        app = make_app(dashboard := Dashboard(run), token)
+        # The first query takes a second longer than any other. Readers are told if it fails.
+        with suppress(NearlineError):
+            dashboard.data()
         listen(listener)
         answer(app, listener, stop)
     log.info("stopped")
@@ -41,7 +46,8 @@ def serve_dashboard(
 
 def make_app(dashboard: Dashboard, token: str | None = None) -> FastAPI:
     """Routes that read the run are plain functions, so each has a thread and none holds up all."""
-    guard, library = Guard(token), plotly_js().encode()
+    guard, shell, library = Guard(token), live_page(), plotly_js().encode()
+    packed = gzip.compress(library, 4)
     app = FastAPI(
         openapi_url=None, redirect_slashes=False, exception_handlers={NearlineError: _unreadable}
     )
@@ -53,7 +59,7 @@ def make_app(dashboard: Dashboard, token: str | None = None) -> FastAPI:
     guarded = [Depends(admit)]
 
     @app.get("/")
-    def page(request: Request) -> Response:
+    async def page(request: Request) -> Response:
         # A page's own policy cannot forbid frames.
         headers = _PRIVATE | {"Content-Security-Policy": f"{live_policy()}; frame-ancestors 'none'"}
         try:
@@ -62,8 +68,8 @@ def make_app(dashboard: Dashboard, token: str | None = None) -> FastAPI:
             if refusal.status_code != 401:
                 raise
             # A browser cannot send the header until it has a page that asks for the token.
-            return HTMLResponse(live_page(None), 401, {**headers, **(refusal.headers or {})})
-        return HTMLResponse(live_page(dashboard.data()), headers=headers)
+            return HTMLResponse(shell, 401, {**headers, **(refusal.headers or {})})
+        return HTMLResponse(shell, headers=headers)
 
     @app.get("/data", dependencies=guarded)
     def data() -> Response:
@@ -78,9 +84,11 @@ def make_app(dashboard: Dashboard, token: str | None = None) -> FastAPI:
         return Json({"status": "ok"})
 
     @app.get(f"/{PLOTLY}")
-    async def plotly() -> Response:
-        cached = {"Cache-Control": "max-age=86400"}
-        return Response(library, media_type="text/javascript", headers=cached)
+    async def plotly(request: Request) -> Response:
+        headers = {"Cache-Control": "max-age=86400", "Vary": "Accept-Encoding"}
+        if "gzip" not in request.headers.get("accept-encoding", ""):
+            return Response(library, 200, headers, "text/javascript")
+        return Response(packed, 200, headers | {"Content-Encoding": "gzip"}, "text/javascript")
 
     add_metrics(app, guard, RunCollector(dashboard.path))
     return app

@@ -1,9 +1,9 @@
 // The look of the charts, and the one way by which data's text gets into them.
 
 const STAGES = ["new", "wander", "stick", "loyal", "dormant"];
-const STAGE_SERIES = { new: 4, wander: 1, stick: 2, loyal: 0, dormant: 5, arriving: 3, expired: 3 };
-const MARKERS = ["triangle-up", "diamond", "square", "cross", "circle", "x", "star"];
-const GLYPHS = ["▲", "◆", "■", "✚", "●", "✖", "★"];
+const STAGE_SERIES = { loyal: 0, wander: 1, stick: 2, new: 3, arriving: 4, expired: 4, dormant: 5 };
+const MARKERS = ["circle", "diamond", "square", "cross", "triangle-up", "x", "star"];
+const GLYPHS = ["●", "◆", "■", "✚", "▲", "✖", "★"];
 const DASHES = ["solid", "dash", "dot", "dashdot", "longdash"];
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -88,21 +88,32 @@ function timeChart(id, data, kinds, traces, layout, otherwise) {
 
 // The charts that wait to be drawn, by id. Each has a turn of its own, so the page keeps answering.
 const undrawn = new Map();
+const lastAsked = new Map();
+let turn;
 
-// With nothing to draw, it says `otherwise`.
+// With nothing to draw, it says `otherwise`. One that has not changed is left alone.
 function chart(id, traces, layout, otherwise) {
+  const asked = JSON.stringify([traces, layout, otherwise, innerWidth, colour("card")]);
+  if (asked === lastAsked.get(id)) return;
+  lastAsked.set(id, asked);
   undrawn.set(id, () => draw(byId(id), traces, layout, otherwise));
+}
+
+function drawSoon() {
   document.body.ariaBusy = "true";
-  if (undrawn.size === 1) setTimeout(drawNext);
+  clearTimeout(turn);
+  // The words come first: Plotly is loaded after this script.
+  if (document.readyState === "complete") turn = setTimeout(drawNext);
+  else addEventListener("load", drawSoon);
 }
 
 function drawNext() {
-  if (!window.Plotly) return;
   const [[id, job] = []] = undrawn;
   undrawn.delete(id);
-  if (undrawn.size) setTimeout(drawNext);
+  if (undrawn.size) drawSoon();
   else document.body.ariaBusy = "false";
-  job?.();
+  if (window.Plotly) job?.();
+  else if (id) fill(id, "The charts did not load. Reload the page.");
 }
 
 function draw(target, traces, layout, otherwise) {

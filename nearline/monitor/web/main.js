@@ -3,9 +3,9 @@
 const REFRESH = 5000;
 const PATIENCE = 30000;
 const SECTIONS = [showTiles, showStages, showModels, showFeeds, showHistory, showLookup];
-const isFile = byId("users").textContent !== "null";
 
 let shown = JSON.parse(byId("data").textContent);
+const isFile = Boolean(shown);
 let answered = Date.now();
 let timer;
 
@@ -15,6 +15,7 @@ function showAll() {
   byId("nav").hidden = byId("details").hidden = !shown?.stages;
   if (shown) showVerdict(shown);
   if (shown?.stages) SECTIONS.forEach((show) => show(shown));
+  drawSoon();
 }
 
 function showTrouble(text) {
@@ -55,9 +56,10 @@ async function refresh() {
   timer = setTimeout(refresh, REFRESH);
   if (problem) {
     const age = shown ? ` What you see is from ${span((Date.now() - answered) / 1000)} ago.` : "";
-    if (shown) showVerdict({ ...shown, stale: true });
-    showTrouble(`${failure(problem)}${age} Trying again.`);
-  } else if (shown.version === before?.version) {
+    const trouble = `${failure(problem)}${age} Trying again.`;
+    if (shown) showVerdict((shown = { ...shown, stale: true, trouble }));
+    else showTrouble(trouble);
+  } else if (before && shown.version === before.version) {
     showVerdict(shown);
     showReleases(shown);
   } else {
@@ -87,16 +89,10 @@ for (const select of document.querySelectorAll("select")) {
 // A phone's height changes as it scrolls, which is no reason to draw again.
 let width = innerWidth;
 addEventListener("resize", () => {
-  if (width !== innerWidth) showAll();
+  if (shown && width !== innerWidth) showAll();
   width = innerWidth;
 });
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", showAll);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => shown && showAll());
 
-// The words come first: Plotly is loaded after this script.
-addEventListener("DOMContentLoaded", drawNext);
-if (!shown && sessionStorage.getItem("token")) {
-  refresh();
-} else {
-  showAll();
-  if (shown && !isFile) timer = setTimeout(refresh, REFRESH);
-}
+if (isFile) showAll();
+else refresh();

@@ -59,11 +59,15 @@ function showReleases({ releases }) {
   const tones = { serving: "good", held: "bad", passed: "none" };
   table(
     "release-table",
-    ["release", "status", "reason"],
+    ["release", "event time", "samples", "status"],
     releases.rows.map((row) => [
-      element("td", "", row.release, element("small", "", row.clock ? minute(row.clock) : DASH)),
-      badge(tones[row.status], row.status === "serving" && releases.pinned ? "pinned" : row.status),
-      words(row.reason),
+      row.release,
+      row.clock ? minute(row.clock) : DASH,
+      count(row.samples),
+      words(
+        badge(tones[row.status], row.status === "serving" && releases.pinned ? "pinned" : row.status),
+        row.reason === "passed" ? null : element("small", "", row.reason),
+      ),
     ]),
     "There is no release yet.",
   );

@@ -151,7 +151,7 @@ function sankey(movers, sources, targets) {
       source: ends("source"),
       target: ends("target"),
       value: movers.map((cell) => cell.users),
-      color: movers.map((cell) => `${seriesColour(STAGE_SERIES[cell.source])}55`),
+      color: movers.map((cell) => seriesColour(STAGE_SERIES[cell.source])),
       customdata: movers.map((cell) => `${cell.source} → ${cell.target}`),
       hovertemplate: "%{customdata}: %{value} users<extra></extra>",
     },

@@ -23,6 +23,7 @@ async function lookUp(id) {
   const missing = shown.users?.all === false ? "is not among the users in this file" : `has no stage in the last ${shown.periods} periods`;
   fill("user-answer", answer instanceof Error ? failure(answer) : `“${id}” ${missing}.`);
   showLookup(shown);
+  drawSoon();
 }
 
 function showUser(data, [id, first, last, rows]) {

@@ -23,11 +23,11 @@ function showVerdict(data) {
   const more = verdict.count - verdict.open.length;
   fill("open", ...verdict.open.map(alertItem), more > 0 ? element("li", "", `And ${count(more)} more.`) : null);
   fill("evidence", evidence(verdict));
-  showTrouble(data.stale && `The run has saved nothing for ${span(data.age)}: its trainer has stopped or is stuck.`);
+  showTrouble(data.trouble ?? (data.stale && `The run has saved nothing for ${span(data.age)}: its trainer has stopped or is stuck.`));
 }
 
 function asOf(data) {
-  const saved = data.live && data.now && `checkpoint ${span(Math.round(data.age))} old`;
+  const saved = data.live && data.now && !data.trouble && `checkpoint ${span(Math.round(data.age))} old`;
   return [
     data.live ? "Live run" : "Replay",
     data.clock && `events up to ${minute(data.clock)} UTC`,

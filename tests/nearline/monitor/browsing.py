@@ -1,0 +1,52 @@
+"""The system's Chromium, and a dashboard behind a port of its own."""
+
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from tests.brokers import unavailable
+
+# So that the browser itself asks nothing of the network.
+_FLAGS = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
+
+
+@contextmanager
+def chromium():
+    """Playwright turns the sandbox off, without which Chromium would not start as root."""
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        unavailable("this needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=_FLAGS.split())
+
+
+def drawn(page):
+    page.locator("body[aria-busy=false]").wait_for()
+
+
+def look_up(page, user):
+    page.fill("#user", user)
+    page.press("#user", "Enter")
+    page.locator("#user-answer", has_not_text="Looking…").wait_for()
+    drawn(page)
+    return page.text_content("#user-answer")
+
+
+@contextmanager
+def monitor(run, *options, python=()):
+    """Yields the command's address and process, and stops it."""
+    command = [sys.executable, *python, "-m", "nearline", "monitor", run, "--port", "0", *options]
+    root = Path(__file__).parents[3]
+    with subprocess.Popen(command, cwd=root, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            found = (re.search(r"listening on (\S+)", line) for line in process.stderr)
+            yield next(filter(None, found))[1], process
+        finally:
+            process.terminate()
