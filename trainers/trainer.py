@@ -223,7 +223,7 @@ class Trainer(Stateful):
         earlier, items = held.rows(outcomes[:, SERIAL]), held.table["keys"][:, 1]
         shown = held.table["at"][earlier]
         self.outages.observe(outcomes, shown, held.table["keys"][earlier, 0])
-        self.feeds.observe(through, at, outcomes)
+        self.feeds.take(through, exposures, self._merge.pop("responses", through))
         self.decay.observe(outcomes, shown)
         paused = self.outages.uncounted(outcomes, shown)
         marks = (labels & ~paused) << 1 | is_sample * (IMPRESSION_BIT | paused << UNSEEN)
