@@ -34,6 +34,7 @@ class Step(NamedTuple):
     full_size: int  # the rows that the step would have had if no tick had ended it
     counted: np.ndarray  # [S, T]: which labels are to be learned from
     serials: np.ndarray  # [B]
+    cut_short: bool = False  # whether the end of a log ended the wait of any sample
 
 
 class Learner(Scorer, Stateful):

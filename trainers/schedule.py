@@ -138,7 +138,9 @@ class Schedule(Stateful):
         self._base_rate = inputs["base_rate"][samples - 1].copy() if samples else self._base_rate
         inputs["base_rate"][samples:] = self._base_rate
         serials = outcomes[:, SERIAL].copy()
-        step = Step(inputs, *targets, samples, now, size, counted[:samples], serials)
+        waited = outcomes[:samples, KNOWN] - self._held.table["at"][rows[:samples]]
+        cut_short = bool((waited < self._features.wait).any())
+        step = Step(inputs, *targets, samples, now, size, counted[:samples], serials, cut_short)
         for watcher in self.watchers:
             watcher(step)
         for index, learner in enumerate(self._learners.values()):

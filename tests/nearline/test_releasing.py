@@ -9,7 +9,8 @@ import pytest
 import nearline
 from nearline.following import load_release
 from nearline.releasing import list_releases, rollback, unpin
-from tests.nearline.replays import HOUR, START, config, event, rows, write_log
+from tests.nearline.replays import HOUR, MINUTE, START, config, event, rows, write_log
+from tests.trainers import worlds
 from tests.trainers.steps import changed, frozen
 
 SETTINGS = config(
@@ -159,6 +160,7 @@ def test_the_trainer_goes_back_on_its_weights_once_and_reads_nothing_again(run, 
     assert p < 0.3
     kinds = [kind for (kind,) in rows(after, "SELECT kind FROM alerts")]
     assert kinds.count("rolled_back") == 1 and "gate_reopened" not in kinds
+    assert rows(after, "SELECT kind FROM incidents WHERE resolved IS NULL") == []
     assert list_releases(run)[-1].status == "served" and base_rate(load_release(run)) < 0.12
 
 
@@ -172,3 +174,15 @@ def test_a_damaged_release_is_replaced_though_the_gate_is_closed(run, poisoned):
     replay(traffic(32, 1, 1), run)
     assert list_releases(run)[-1].status == "held" and served(run) > poisoned[1]
     assert base_rate(load_release(run)) < 0.13
+
+
+def test_closing_the_windows_of_a_busy_log_with_slow_clicks_leaves_no_hold(tmp_path):
+    random, size = np.random.default_rng(0), 4000
+    ts = START + np.sort(random.integers(0, 30 * MINUTE, size))
+    shown = {"ts": ts, "user_id": random.integers(0, 500, size), "item_id": ts % 50}
+    clicks = random.random(size) < 0.3, ts + random.integers(7 * MINUTE, 9 * MINUTE, size)
+    log = worlds.write_log(tmp_path / "log.parquet", shown, {"click": clicks})
+    run = nearline.replay(log, tmp_path / "run", SETTINGS, close_windows=True).run
+    assert rows(run, "FROM alerts") == []
+    last = list_releases(run.path)[-1]
+    assert last.status == "held" and "click fell" in last.reason and "cut short" in last.reason

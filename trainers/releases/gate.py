@@ -1,6 +1,6 @@
 """The gate: which candidates become releases."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from features.settings import FeatureSettings
 from stream.duration import HOUR, NEVER
 from stream.state import State, Stateful
 from trainers.learner import Learner, Step
+from trainers.monitoring.alerts import Alerts
 from trainers.releases.probe import NOT_FINITE, Probe
 from trainers.releases.rates import LabelRates
 from trainers.releases.settings import ReleaseSettings
@@ -16,6 +17,7 @@ from trainers.scorer import Scorer
 
 # Time with no samples says nothing of whether the world has changed, so little of it counts.
 _LONGEST_GAP = 6 * HOUR
+_HELD, _MODEL_HELD = "release_held", "model_held"
 
 
 class Verdict(NamedTuple):
@@ -26,26 +28,36 @@ class Verdict(NamedTuple):
 class Gate(Stateful):
     """The labels or the first model hold back the whole candidate. A challenger holds back only
     itself, and stays in the release as it last passed.
+
+    Samples whose waits were cut short lack labels, which the next log may bring as corrections.
+    What they spoil is not released, but nothing is wrong, so no hold begins.
     """
 
-    saved = ("_rates", "_probe", "counts", "is_closed", "_closed_for", "_now", "_left_out")
+    saved = (
+        *("_rates", "_probe", "counts", "is_closed", "_closed_for", "_now"),
+        *("_cut_short", "_cut_rates", "_cut_problem"),
+    )
 
     def __init__(
-        self,
-        settings: ReleaseSettings,
-        features: FeatureSettings,
-        alert: Callable[[str, str, int], None],
+        self, settings: ReleaseSettings, features: FeatureSettings, alerts: Alerts
     ) -> None:
-        self._settings, self._alert = settings, alert
+        self._settings, self._alerts = settings, alerts
         self._rates = LabelRates(features, settings.rate_factor)
         self._probe = Probe(list(features.layout.tasks), settings)
         self.counts = {"passed": 0, "held": 0}
         self.is_closed = False
         self._closed_for, self._now = 0, NEVER
-        self._left_out: tuple[str, ...] = ()
+        self._cut_short = False  # of the last samples
+        self._cut_rates = LabelRates(features, settings.rate_factor)
+        self._cut_problem: str | None = None
 
     def watch(self, step: Step) -> None:
-        if self._settings.gate:
+        if step.samples and step.cut_short != self._cut_short:
+            self._cut_short, self._cut_problem = step.cut_short, None
+            self._cut_rates.follow(self._rates)
+        if self._settings.gate and self._cut_short:
+            self._cut_rates.watch(step)
+        elif self._settings.gate:
             self._rates.watch(step)
             self._probe.watch(step)
         if step.samples:
@@ -60,7 +72,9 @@ class Gate(Stateful):
             self._forget()
             reason = "the gate is off"
         of_rates, of_labels = self._rates.judge(), self._probe.judge_labels(served)
-        problem = of_rates or of_labels
+        self._cut_problem = self._cut_rates.judge() or self._cut_problem
+        self._cut_rates.settle(passed=False)
+        problem = of_rates or of_labels or self._cut_problem
         problems = (
             {first: problem} if problem else self._probe.judge_models(learners, self.is_closed)
         )
@@ -72,35 +86,55 @@ class Gate(Stateful):
             reason = f"the gate reopened after {after}, despite {problems.pop(first)}"
         weights = {} if first in problems else self._finite_weights(learners, problems)
 
+        excused = {
+            name
+            for name, why in problems.items()
+            if self._cut_short and not (of_rates or of_labels or why.startswith(NOT_FINITE))
+        }
         if first in problems:
             weights, reason = {}, problems[first]
-            if not self.is_closed:
+            if first in excused:
+                reason += ", with the waits cut short"
+            elif not self.is_closed:
                 self.is_closed, self._closed_for = True, 0
-                self._alert("release_held", f"{reason}. The last good release is served", clock)
+                self._alerts.open(clock, _HELD, f"{reason}. The last good release is served")
         elif overruled:
-            self._alert("gate_reopened", reason, clock)
+            self._alerts.resolve(clock, _HELD, reason, told_as="gate_reopened")
             self._forget()
         elif self.is_closed:
             reason = "passed again"
-            self._alert("release_resumed", "a candidate has passed the gate again", clock)
+            self._resume(clock, "a candidate has passed the gate again")
         if weights:
-            for name in sorted(problems.keys() - self._left_out):
-                self._alert("model_held", f"{name}: {problems[name]}", clock)
+            for name in learners:
+                if name not in problems:
+                    self._alerts.resolve(clock, _MODEL_HELD, f"{name} has passed again", name)
+                elif name not in excused:
+                    told = f"{name}: {problems[name]}. Releases carry its last good weights"
+                    self._alerts.open(clock, _MODEL_HELD, told, name)
             reason += "".join(f"; {name} is held back: {why}" for name, why in problems.items())
-            self.is_closed, self._left_out = False, tuple(problems)
+            self.is_closed = False
         self.counts["passed" if weights else "held"] += 1
         self._rates.settle(passed=bool(weights))
         self._probe.settle([name in weights for name in learners])
         return Verdict(weights, reason)
 
-    def start_over(self) -> None:
+    def start_over(self, clock: int, reason: str) -> None:
         """After a rollback. If the gate had let the fault through, its rates are no guide."""
         self._probe.forget()
         self._rates.forget(reference=not self.is_closed)
-        self.is_closed = False
+        self._cut_rates.follow(self._rates)
+        self.is_closed, self._cut_problem = False, None
+        self._resume(clock, reason)
+        for name in self._alerts.of_kind(_MODEL_HELD):
+            self._alerts.resolve(clock, _MODEL_HELD, f"{name}: {reason}", name)
+
+    def _resume(self, clock: int, reason: str) -> None:
+        self._alerts.resolve(clock, _HELD, reason, told_as="release_resumed")
 
     def _forget(self) -> None:
         self._rates.forget()
+        self._cut_rates.forget()
+        self._cut_problem = None
         self._probe.forget()
 
     @staticmethod

@@ -1,5 +1,7 @@
 """Whether labels still come at the rates that they had while releases were passing."""
 
+from copy import deepcopy
+
 import numpy as np
 
 from features.settings import FeatureSettings
@@ -66,6 +68,11 @@ class LabelRates(Stateful):
             if problem is None and (evidence > enough).any():
                 problem = self._describe(*np.argwhere(evidence > enough)[0])
         return problem
+
+    def follow(self, other: "LabelRates") -> None:
+        """Go on from where the other is, less the steps that it has yet to settle."""
+        self.load_state_dict(deepcopy(other.state_dict()))
+        self._steps.pop()
 
     def settle(self, passed: bool) -> None:
         """Be done with the steps, which join the reference if their candidate passed."""

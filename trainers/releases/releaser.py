@@ -41,7 +41,7 @@ class Releaser(Stateful):
         writer: Writer,
     ) -> None:
         self.good, self.writer, self._trainer = good, writer, trainer
-        self.gate = Gate(settings, features, self.alert)
+        self.gate = Gate(settings, features, trainer.alerts)
         self.prompt = False  # whether a server is waiting for every release, as in a live run
         self.obeyed = 0  # when the last rollback was asked for
         self._good_at, self._good_reason = [NEVER, -1], ""  # its clock and samples
@@ -107,15 +107,14 @@ class Releaser(Stateful):
         for model, learner in trainer.learners.items():
             learner.load_weights(weights[model])
         trainer.items.take_counts(release.items)
-        self.gate.start_over()
         self._tracking = False
         reason = f"the trainer was put back on {name}"
         self.alert("rolled_back", reason)
+        self.gate.start_over(max(trainer.clock, 0), reason)
         self._take(weights, trainer.clock, reason, must_write=True)
 
-    def alert(self, kind: str, detail: str, clock: int | None = None) -> None:
-        ts = max(self._trainer.clock, 0) if clock is None else clock
-        self._trainer.alerts.note(ts, kind, detail)
+    def alert(self, kind: str, detail: str) -> None:
+        self._trainer.alerts.note(max(self._trainer.clock, 0), kind, detail)
 
     def _watch(self, step: Step) -> None:
         self._samples += step.samples
