@@ -10,13 +10,18 @@ from trainers.held import HeldInputs
 from trainers.lake import Lake
 from trainers.monitoring.alerts import Alerts
 from trainers.monitoring.decay.counts import ScoreCounts
+from trainers.monitoring.decay.judge import Judge
 from trainers.monitoring.decay.served import Unscored
 from trainers.monitoring.decay.settings import DecaySettings
 from trainers.monitoring.feeds.watch import FeedWatch
 
 
 class DecayWatch(Stateful):
-    saved = ("_unscored", "counts")
+    """Runs behind the trainer's clock by up to a step, since it asks for no score early. Its
+    results go by the times at which outcomes were known, and so do not show that.
+    """
+
+    saved = ("_unscored", "counts", "_judge")
 
     def __init__(
         self,
@@ -29,6 +34,7 @@ class DecayWatch(Stateful):
     ) -> None:
         self._unscored = Unscored(features)
         self.counts = ScoreCounts(features, models, lake)
+        self._judge = Judge(settings, features, models, feeds, alerts)
 
     def observe(self, outcomes: np.ndarray, at: np.ndarray) -> None:
         """Samples and corrections, and the time of each one's impression."""
@@ -38,10 +44,13 @@ class DecayWatch(Stateful):
         """Count what was known by then. `held` has the scores of all impressions up to then."""
         if served := self._unscored.pop(through, held):
             self.counts.add(served)
+            self._judge.add(served)
         self.counts.write_due(through)
+        self._judge.judge(through)
 
     def reset(self, now: int) -> None:
-        """Forget the models' past."""
+        """Resolve the open alerts, forget the models' past, and warm up again."""
+        self._judge.reset(now)
 
     def status(self) -> dict[str, Any]:
-        return {}
+        return self._judge.status()
