@@ -34,6 +34,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} of {{ $labels.run }} does not answer."
+      # A live trainer saves even when nothing arrives. Do not point this at a finished replay.
       - alert: NearlineNoCheckpoint
         expr: time() - max by (run) (nearline_checkpoint_timestamp_seconds) > 600
         for: 5m

@@ -14,10 +14,13 @@ from kafka import TopicPartition
 
 from nearline.live.plan import Plan
 from stream.duration import Duration
+from stream.kafka.local import HOST, free_port
 from stream.kafka.writer import Writer
 from tests.nearline.live.faults import STEADY, assert_counted_once, kill_at_random
 from tests.nearline.live.stacks import eventually
+from tests.nearline.prometheus.scrapes import missing, promtool, scrape, total
 from tests.nearline.replays import assert_same, config
+from tests.nearline.webhook.receivers import SECRET, Receiver
 
 
 @pytest.fixture
@@ -200,13 +203,28 @@ def is_running(pid):
         return False
 
 
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the children in /proc")
 def test_the_supervisor_restarts_roles_and_leaves_none_behind(
-    stack, thirds, shop_records, closed_run
+    stack, thirds, shop_records, closed_run, receiver
 ):
-    supervisor = stack.start()
+    def figure(name, **labels):
+        return total(scrape(f"{HOST}:{port}").text, f"nearline_{name}", **labels)
+
+    stack.environment |= {"NEARLINE_WEBHOOK": receiver.url, "NEARLINE_TOKEN": ""}
+    supervisor = stack.start("--metrics-port", port := free_port())
     stack.send(thirds[0])
     stack.await_count("events", len(thirds[0]))
+    eventually(lambda: figure("ingest_records_total", role="ingest") == len(thirds[0]))
+    # Both shards get each item's attributes.
+    routed = len(thirds[0]) + sum(record["type"] == "item" for record in thirds[0])
+    eventually(lambda: figure("features_events_total", role="features") == routed)
+    assert figure("ingest_lag_records") == figure("supervisor_restarts_total") == 0
     assert "is in use" in stack.refusal()
     first = children(supervisor)
     assert sorted(first) == ["features", "ingest", "trainer"]
@@ -215,10 +233,16 @@ def test_the_supervisor_restarts_roles_and_leaves_none_behind(
     stack.send(thirds[1])
     stack.await_count("events", len(thirds[0] + thirds[1]))
     second = children(supervisor)
+    assert [figure("supervisor_restarts_total", child=role) for role in first] == [1, 1, 1]
+    eventually(lambda: figure("kafka_contact_timestamp_seconds", role="trainer"))
+    eventually(lambda: not missing(scrape(f"{HOST}:{port}").text, serving=False), "all metrics")
+    promtool("check", "metrics", given=scrape(f"{HOST}:{port}").text)
     supervisor.kill()
     eventually(lambda: not any(map(is_running, second.values())), "they end with it", seconds=10)
     stack.send(thirds[2])
     assert_counted_once(stack, [stack.start()], shop_records, closed_run)
+    files = [path for path in stack.folder.rglob("*") if path.is_file()]
+    assert not [path for path in files if SECRET.encode() in path.read_bytes()]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the children in /proc")

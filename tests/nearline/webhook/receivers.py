@@ -12,9 +12,11 @@ HANG_UP, HANG = "hangs up", "never answers"
 class Receiver(ThreadingHTTPServer):
     """Gives the `replies` in turn, each a status or one with headers, and then the `usual`."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/hooks/{SECRET}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}/hooks/{SECRET}"
         self.replies, self.usual = [], 200
         self.posts, self.taken = [], []
         self.closing = threading.Event()

@@ -1,11 +1,13 @@
 """Delivery from a run that holds nothing but alerts."""
 
 import logging
+import ssl
 import time
 from copy import deepcopy
 from email.utils import formatdate
 
 import pytest
+import trustme
 from prometheus_client import generate_latest
 
 from nearline.config import Config
@@ -16,7 +18,7 @@ from stream.duration import DAY, HOUR, MILLISECOND, MINUTE, Duration
 from stream.errors import RunError
 from tests.nearline.live.stacks import eventually
 from tests.nearline.prometheus.scrapes import total
-from tests.nearline.webhook.receivers import HANG, HANG_UP, SECRET
+from tests.nearline.webhook.receivers import HANG, HANG_UP, SECRET, Receiver
 from trainers import upkeep
 from trainers.checkpoints import Checkpoints, Manifest
 from trainers.lake import Lake
@@ -109,6 +111,24 @@ def test_failures_are_retried_and_a_refusal_or_redirect_blocks_nothing(
         assert run.figure("nearline_webhook_posts_total", outcome=outcome) == count
     assert "refused n-2 notice for good (status 404)" in caplog.text
     assert SECRET not in caplog.text and "127.0.0.1" not in caplog.text
+
+
+@pytest.mark.usefixtures("receiver")
+def test_nothing_is_posted_until_the_certificate_is_trusted(tmp_path, monkeypatch, caplog):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    with Receiver(tls) as secure:
+        run = AlertRun(tmp_path, secure)
+        with run.command(wait=0):
+            run.alerts.note(0, "n", "")
+            run.commit()
+            eventually(lambda: "certificate is not trusted" in caplog.text)
+        assert not secure.posts
+        authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        with run.command():
+            pass
+    assert secure.told == ["n-1 notice"]
 
 
 def test_retry_after_may_be_a_date():
