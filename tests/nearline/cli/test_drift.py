@@ -9,7 +9,7 @@ import pytest
 
 import nearline
 from nearline.cli.summary import print_summary
-from stream.duration import DAY, HOUR
+from stream.duration import DAY, HOUR, NEVER
 from tests.nearline.forged import forging
 from tests.nearline.replays import START, config, event, rows
 from trainers.monitoring.alerts import Alerts
@@ -26,7 +26,8 @@ def at(days, hours=0):
 def resolved(shop_run, tmp_path_factory):
     """The run's clock is at the end of 5 January, and the alert was raised on the 4th at noon."""
     folder = tmp_path_factory.mktemp("resolved") / "run"
-    with forging(shop_run, folder) as (lake, _):
+    with forging(shop_run, folder) as (lake, manifest):
+        manifest.trainer["throughput"] = {"live": True, "wall": at(40)}
         alerts = Alerts(lake)
         alerts.open(at(3, 12), "stage_drift", "Students click less.", "segment=students")
         alerts.resolve(at(3, 18), "stage_drift", "They are back.", "segment=students")
@@ -103,6 +104,7 @@ def test_a_resolved_alert_and_a_notice_leave_the_run_steady(command, resolved):
     status, out, _ = command("drift", resolved, "--json")
     drift = json.loads(out)
     assert (status, drift["verdict"], drift["raised"]) == (0, "steady", [])
+    assert drift["live_at"] == "2026-02-10T00:00:00"
     assert [row["resolution"] for row in drift["resolved_alerts"]] == ["They are back."]
 
 
@@ -132,11 +134,23 @@ def test_a_short_log_is_warming_up(command, learn):
         assert [each for each in expected if each not in out] == []
 
 
+def test_a_live_run_before_its_first_event_is_empty(command, shop_run, tmp_path):
+    with forging(shop_run, tmp_path / "run") as (_, manifest):
+        manifest.labelled_through, manifest.lake, manifest.tail = NEVER - 5, {}, {}
+    assert command("drift", tmp_path / "run", "--since", "1d")[:2] == (0, "\nNo events yet.\n")
+
+
 def test_a_reset_warms_up_again(command, shop_run, tmp_path):
     shutil.copytree(shop_run.path, folder := tmp_path / "run")
     assert command("drift", folder, "--reset", "--json")[:2] == (0, '{"reset": "done"}\n')
     drift = nearline.measure_drift(folder)
     assert (drift.verdict, drift.ready_at) == ("warming_up", datetime(2026, 1, 6))
+
+
+def test_labels_that_run_on_after_the_impressions_do_not_choose_the_period(command, learn):
+    log = [event("impression", 0), event("purchase", 6 * DAY // 1000, "bob")]
+    drift = json.loads(command("drift", learn(log, settings=PLAIN).path, "--json").out)
+    assert drift["period"] == "2026-01-01T00:00:00"
 
 
 def test_the_command_does_not_load_torch(alerting):
