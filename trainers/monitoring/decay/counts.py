@@ -4,13 +4,15 @@ import numpy as np
 import pyarrow as pa
 
 from features.settings import STAGES, FeatureSettings
-from stream.duration import HOUR
+from stream.duration import HOUR, NEVER
 from stream.state import Stateful
 from trainers.lake import Lake
 from trainers.monitoring.decay.histograms import Cells, Counted, Histograms
 from trainers.monitoring.decay.served import Served
 
 _BINS = 256
+# Writing costs as much for a few histograms as for this many.
+_FEWEST = 200
 
 
 class ScoreCounts(Stateful):
@@ -20,7 +22,7 @@ class ScoreCounts(Stateful):
     view, since an operator may add or remove one at any time.
     """
 
-    saved = ("_open",)
+    saved = ("_open", "_through")
 
     def __init__(self, features: FeatureSettings, models: list[str], lake: Lake) -> None:
         self._models, self._lake, self._period = models, lake, int(features.lifecycle.period)
@@ -29,6 +31,7 @@ class ScoreCounts(Stateful):
         self._final_at_once = windows <= features.wait
         self._final_after = np.maximum(windows, features.wait) + features.lateness
         self._open = Histograms(len(models), _BINS)
+        self._through = NEVER
 
     def add(self, served: Served) -> None:
         start = served.ts - served.ts % self._period % HOUR
@@ -39,18 +42,18 @@ class ScoreCounts(Stateful):
         self._open.add(cells, served.p, served.is_sample, served.is_set)
 
     def write_due(self, through: int) -> None:
-        self._write(self._open.pop(through))
+        self._through = through
+        if counted := self._open.pop(through, _FEWEST):
+            self._write(counted)
 
     def write_unfinished(self) -> None:
-        """For a checkpoint's tail: the hour so far, of the tasks whose samples are final."""
-        self._write(self._open.peek(self._final_at_once))
+        """For a checkpoint's tail: all that is final and not yet written, down to the last sample."""
+        self._write(self._open.peek(self._through, self._final_at_once))
 
     def _end_of(self, start: np.ndarray) -> np.ndarray:
         return start + np.minimum(HOUR, self._period - start % self._period)
 
-    def _write(self, counted: Counted | None) -> None:
-        if not counted:
-            return
+    def _write(self, counted: Counted) -> None:
         cells, counts, sums = counted
         described = {
             "period": cells.start - cells.start % self._period,

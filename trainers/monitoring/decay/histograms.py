@@ -50,20 +50,21 @@ class Histograms(Stateful):
         ids = np.column_stack(cells)
         _add(rows, ids, p, trials, labels, table["cell"], table["counts"], table["sums"])
 
-    def pop(self, through: int) -> Counted | None:
-        """The cells that are due by then."""
+    def pop(self, through: int, fewest: int = 1) -> Counted | None:
+        """The cells that are due by then, if there are enough."""
         due = self._rows["cell"][:, 0] <= through
-        if counted := self._copy(due):
-            self._rows.keep(~due)
+        if np.count_nonzero(due) < fewest:
+            return None
+        counted = self._copy(due)
+        self._rows.keep(~due)
         return counted
 
-    def peek(self, tasks: np.ndarray) -> Counted | None:
-        """The cells so far of the tasks that this `[T]` mask chooses."""
-        return self._copy(tasks[self._rows["cell"][:, 2]])
+    def peek(self, through: int, tasks: np.ndarray) -> Counted:
+        """The cells that are due by then, and the others of the tasks in this `[T]` mask."""
+        cells = Cells(*self._rows["cell"].T)
+        return self._copy((cells.due <= through) | tasks[cells.task])
 
-    def _copy(self, chosen: np.ndarray) -> Counted | None:
-        if not chosen.any():
-            return None
+    def _copy(self, chosen: np.ndarray) -> Counted:
         table, rows = self._rows, np.flatnonzero(chosen)
         rows = rows[np.lexsort(table["cell"][rows].T[::-1])]
         cells = Cells(*table["cell"][rows].T)

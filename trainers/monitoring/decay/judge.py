@@ -14,7 +14,7 @@ from trainers.monitoring.decay.histograms import Cells, Counted, Histograms
 from trainers.monitoring.decay.measures import Auc, Calibration, Measure
 from trainers.monitoring.decay.served import Served
 from trainers.monitoring.decay.settings import DecaySettings
-from trainers.monitoring.decay.track import BLOCK, GROUPS, Reading, Track
+from trainers.monitoring.decay.track import BLOCK, FEWEST_DAYS, GROUPS, WEEK, Reading, Track
 from trainers.monitoring.feeds.watch import FeedWatch
 
 _BINS = 128
@@ -45,11 +45,14 @@ class Judge(Stateful):
         self._final_after = np.maximum(windows, features.wait) + features.lateness
         # A young run has seen only the short delays of a slow task, and so under-predicts it.
         self._learning = np.maximum(self._final_after - features.lateness, _SETTLING)
-        self._warm_up = np.maximum(2 * self._learning, features.lifecycle.window)
+        # A model that gets its labels late swings against a weekly cycle, which must be seen first.
+        slow = self._final_after > BLOCK
+        first_past = self._learning + (np.where(slow, WEEK, FEWEST_DAYS) + 1) * DAY
+        self._warm_up = np.maximum(first_past, 2 * self._learning).clip(features.lifecycle.window)
         self._measures: list[Measure] = [Calibration(settings), Auc(settings)]
         self._blocks = Histograms(len(models), _BINS)
         self._tracks = [
-            [[Track(each, settings.accept_after) for _ in tasks] for each in self._measures]
+            [[Track(each, settings.accept_after, late) for late in slow] for each in self._measures]
             for _ in models
         ]
         self._start = NEVER

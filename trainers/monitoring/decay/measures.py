@@ -10,6 +10,8 @@ from trainers.monitoring.decay.settings import DecaySettings
 class Measure(Protocol):
     kind: str  # of its alerts
     trouble: str
+    rises_with_learning: bool
+    weekly_swing: float  # the spread between days that is assumed until a week has been seen
 
     def sums(self, counts: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """`[2, G]`: each group's part of the numerator and of the denominator.
@@ -30,6 +32,7 @@ class Calibration:
     """Labels over predictions. Coming nearer to 1, as a model that learns does, is no harm."""
 
     kind, trouble = "calibration_drift", "is miscalibrated"
+    rises_with_learning, weekly_swing = False, 0.12
 
     def __init__(self, settings: DecaySettings) -> None:
         self._factor = settings.calibration_factor
@@ -56,6 +59,7 @@ class Auc:
     """
 
     kind, trouble = "auc_decay", "ranks worse than it did"
+    rises_with_learning, weekly_swing = True, 0.015
 
     def __init__(self, settings: DecaySettings) -> None:
         self._drop = settings.auc_drop

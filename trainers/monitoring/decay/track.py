@@ -10,9 +10,10 @@ from trainers.monitoring.decay.measures import Measure
 
 BLOCK, GROUPS = 6 * HOUR, 32
 _PER_DAY = DAY // BLOCK
-# Whole days, so that a daily cycle cancels. The longer is for rare tasks and small logs.
-_SPANS = (1, 4)
-_MEMORY, _FEWEST_DAYS = 28, 3
+WEEK = 7
+# In days, so that cycles cancel. The longer is for rare tasks and small logs.
+_SPANS = (1, WEEK)
+_MEMORY, FEWEST_DAYS = 28, 3
 _FEWEST_PAST, _FEWEST_NOW = 30, 10  # labels, or about as many
 _SIGMAS = 4.25
 # The spread between days is known from few of them, so it is widened as by Student's t.
@@ -41,8 +42,8 @@ class Track(Stateful):
 
     saved = ("_blocks", "_end", "_from", "_past", "_days", "since", "_opened", "has_past")
 
-    def __init__(self, measure: Measure, accept_after: int) -> None:
-        self._measure, self._accept_after = measure, accept_after
+    def __init__(self, measure: Measure, accept_after: int, needs_week: bool) -> None:
+        self._measure, self._accept_after, self._needs_week = measure, accept_after, needs_week
         self.forget()
 
     def forget(self) -> None:
@@ -70,7 +71,7 @@ class Track(Stateful):
     def open(self) -> Reading | None:
         """Look for trouble, and return it if there is any."""
         for days in _SPANS:
-            past = _past_of(self._blocks[: -days * _PER_DAY])
+            past = self._past_before(days)
             if days == _SPANS[0]:
                 self.has_past = past is not None
             if past and (reading := self._read(days, past)) and reading.excess > 1:
@@ -124,18 +125,25 @@ class Track(Stateful):
         )
         return self._end - BLOCK * (1 + int(beyond[::-1].cumsum().argmax()))
 
-
-def _past_of(blocks: np.ndarray) -> Past | None:
-    by_day = blocks.reshape(-1, _PER_DAY, 2, GROUPS).sum(1, dtype=np.float64)
-    above, below = by_day[:, 0], by_day[:, 1]
-    total, weights = above.sum(), below.sum(1)
-    weight = weights.sum()
-    if np.count_nonzero(weights) < _FEWEST_DAYS or min(total, weight) < _FEWEST_PAST:
-        return None
-    level, squares = total / weight, weights @ weights
-    residuals = above - level * below
-    of_users, of_days = np.square(residuals).sum(), np.square(residuals.sum(1)).sum()
-    days = max(weight**2 / squares, 2)
-    between = max(of_days * days / (days - 1) - of_users, 0) / squares
-    between *= (1 + 1 / days) * (1 + _DOUBT / days)
-    return Past(level, of_users / weight, between + of_users / weight**2)
+    def _past_before(self, days: int) -> Past | None:
+        blocks = self._blocks[: -days * _PER_DAY]
+        by_day = blocks.reshape(-1, _PER_DAY, 2, GROUPS).sum(1, dtype=np.float64)
+        above, below = by_day[:, 0], by_day[:, 1]
+        total, weights = above.sum(), below.sum(1)
+        weight, has_week = weights.sum(), blocks[: 1 - WEEK * _PER_DAY].any()
+        is_enough = np.count_nonzero(weights) >= FEWEST_DAYS and min(total, weight) >= _FEWEST_PAST
+        if not is_enough or (self._needs_week and not has_week):
+            return None
+        level, squares = total / weight, weights @ weights
+        residuals, fitted = above - level * below, 1
+        if self._measure.rises_with_learning:
+            age = np.arange(len(weights)) - np.arange(len(weights)) @ weights / weight
+            if (slope := residuals.sum(1) @ age / (weights @ age**2)) > 0:
+                residuals, fitted = residuals - slope * age[:, None] * below, 2
+        of_users, of_days = np.square(residuals).sum(), np.square(residuals.sum(1)).sum()
+        count = max(weight**2 / squares, FEWEST_DAYS)
+        between = max(of_days * count / (count - fitted) - of_users, 0) / squares
+        between *= (1 + 1 / count) * (1 + _DOUBT / count)
+        if not has_week:
+            between = max(between, self._measure.weekly_swing**2)
+        return Past(level, of_users / weight, between + of_users / weight**2)

@@ -1,4 +1,4 @@
-"""The alerts on simulated predictions and labels. Faults begin on day 10."""
+"""The alerts on simulated predictions and labels. Most faults begin on day 10."""
 
 import numpy as np
 import pytest
@@ -47,7 +47,7 @@ def test_lost_ranking_opens_one_alert_for_each_model_within_a_day_and_resolves()
     ],
 )
 def test_a_shifted_rate_is_laid_on_its_own_task_alone(fault, named, spared):
-    traffic = healthy().run(6, fault)
+    traffic = healthy().run(4).run(6, fault)
     [row] = traffic.rows
     assert row["kind"] == "calibration_drift"
     assert named in row["detail"] and spared not in row["detail"]
@@ -66,7 +66,14 @@ def test_nothing_is_raised_while_warming_up():
 
 
 def test_a_model_that_comes_to_predict_all_late_purchases_has_not_drifted():
-    assert not Traffic(4000).run(10, Fault(purchase=3)).run(8).rows
+    assert not Traffic(4000).run(14, Fault(purchase=3)).run(6).rows
+
+
+def test_a_weekly_swing_of_a_slow_task_raises_nothing_even_the_first_time():
+    traffic = Traffic(4000)
+    for _ in range(3):
+        traffic.run(2, Fault(purchase=0.5)).run(5, Fault(purchase=1.2))
+    assert not traffic.rows and traffic.judge.status()["purchase"] == "watching"
 
 
 def test_one_user_who_clicks_everything_raises_nothing():
