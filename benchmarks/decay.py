@@ -1,6 +1,6 @@
 """How soon `calibration_drift` and `auc_decay` come, and how often when nothing has happened.
 
-    python -m benchmarks.decay steady [--weeks 400]
+    python -m benchmarks.decay steady [--users 500 4000]
     python -m benchmarks.decay faults
     python -m benchmarks.decay replays [--kuairand FOLDER]
 
@@ -22,6 +22,7 @@ from stream.logs.cells import literal
 from tests.trainers.monitoring.decay.traffic import Fault, Traffic
 
 _WEEKS, _FAULT_DAY = 9, 14  # of a steady run, whose first is its warm-up
+STEADY = {50: 1000, 500: 1000, 4000: 240, 100_000: 16}  # weeks, by the number of users
 FAULTS = {
     "clicks at random": Fault(signal=0),
     "item appeal reshuffled": Fault(appeal=0),
@@ -30,36 +31,25 @@ FAULTS = {
     "click odds doubled": Fault(click=2),
     "purchase odds halved": Fault(purchase=0.5),
 }
-# What becomes of a shop's log from `$start` on.
-CHANGES = {
-    "unchanged": "FROM log",
-    "items swapped": """
-        SELECT log.* REPLACE (
-            if(ts < $start OR type = 'item', item_id, coalesce(other, item_id)) AS item_id
-        )
-        FROM log LEFT JOIN (
-            SELECT item_id, coalesce(lead(item_id) OVER w, first(item_id) OVER w) AS other
-            FROM (SELECT DISTINCT item_id FROM log WHERE type = 'item' AND ts < $start)
-            WINDOW w AS (ORDER BY hash(item_id))
-        ) USING (item_id)
-    """,
-    "clicks at random": """
-        FROM log WHERE ts < $start OR type != 'click'
-        UNION ALL BY NAME
-        SELECT 'click' AS type, user_id, item_id, impression_id, ts + 500 AS ts FROM log
-        WHERE type = 'impression' AND ts >= $start AND hash(ts, item_id) % 10 = 0
-    """,
-}
+# From `start` on, each user or item goes by another's id, so all that was learned of it is wrong.
+_SWAP = """
+    SELECT log.* REPLACE (
+        if(ts < {start} OR type = '{what}', {what}_id, coalesce(other, {what}_id)) AS {what}_id
+    )
+    FROM {log} log LEFT JOIN (
+        SELECT {what}_id, coalesce(lead({what}_id) OVER w, first({what}_id) OVER w) AS other
+        FROM (SELECT DISTINCT {what}_id FROM {log} WHERE type = '{what}' AND ts < {start})
+        WINDOW w AS (ORDER BY hash({what}_id))
+    ) USING ({what}_id)
+"""
 
 
-def steady(weeks: int) -> None:
-    print(f"{'users':>7} {'day effect':>10} {'weeks':>6} {'alerts':>6}")
-    for users, share in ((50, 1), (500, 1), (4000, 0.25), (100_000, 0.02)):
-        for day_effect in (0.03, 0.1):
-            runs = range(max(round(weeks * share / (_WEEKS - 1)), 1))
-            found = [Traffic(users, seed, day_effect).run(7 * _WEEKS).opened for seed in runs]
-            judged = len(runs) * (_WEEKS - 1)
-            print(f"{users:7,} {day_effect:10} {judged:6} {sum(map(len, found)):6}", flush=True)
+def steady(sizes: list[int]) -> None:
+    print(f"{'users':>7} {'weeks':>6} {'alerts':>6}")
+    for users in sizes:
+        seeds = range(STEADY[users] // (_WEEKS - 1))
+        runs = (Traffic(users, seed, (0.03, 0.1)[seed % 2]).run(7 * _WEEKS) for seed in seeds)
+        print(f"{users:7,} {STEADY[users]:6} {sum(len(run.opened) for run in runs):6}", flush=True)
 
 
 def faults() -> None:
@@ -80,11 +70,12 @@ def _logs(folder: Path, kuairand: Path | None) -> Iterator[tuple[str, Path, Path
         yield "KuaiRand", kuairand / "log.csv", config, 0
     shop = nearline.Shop(users=1500, items=300, days=12, seed=320)
     made, start = nearline.simulate(folder / "shop", shop), shop.midnight(9)
-    for name, change in CHANGES.items():
-        log = folder / f"{name}.parquet"
-        rows = f"WITH log AS (FROM {literal(str(made.log))}) {change.replace('$start', str(start))}"
+    yield "shop", made.log, made.config, start
+    for what in ("item", "user"):
+        log = folder / f"{what}.parquet"
+        rows = _SWAP.format(log=literal(str(made.log)), what=what, start=start)
         duckdb.sql(f"COPY ({rows}) TO {literal(str(log))}")
-        yield f"shop, {name}", log, made.config, start
+        yield f"shop, {what}s swapped", log, made.config, start
 
 
 def replays(kuairand: Path | None) -> None:
@@ -106,11 +97,11 @@ def replays(kuairand: Path | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("steady", "faults", "replays"))
-    parser.add_argument("--weeks", type=int, default=400, help="at the smallest sizes")
+    parser.add_argument("--users", type=int, nargs="+", choices=STEADY, default=[*STEADY])
     parser.add_argument("--kuairand", type=Path, help="the folder with log.csv and its tables")
     options = parser.parse_args()
     if options.what == "steady":
-        steady(options.weeks)
+        steady(options.users)
     elif options.what == "faults":
         faults()
     else:

@@ -47,7 +47,7 @@ class ScoreCounts(Stateful):
             self._write(counted)
 
     def write_unfinished(self) -> None:
-        """For a checkpoint's tail: all that is final and not yet written, down to the last sample."""
+        """For a checkpoint's tail: all that is final and not yet written, to the last sample."""
         self._write(self._open.peek(self._through, self._final_at_once))
 
     def _end_of(self, start: np.ndarray) -> np.ndarray:
