@@ -5,9 +5,15 @@ import nearline
 
 
 def test_the_demo_catches_its_drift_and_writes_the_report(command, monkeypatch, tmp_path):
-    """On a shop a tenth of the size, whose drift is the larger for it."""
-    simulate, small = nearline.simulate, {"users": 200, "items": 50, "drift_size": 5}
-    monkeypatch.setattr(nearline, "simulate", lambda to, shop: simulate(to, replace(shop, **small)))
+    """On a shop a tenth of the size, with a larger drift and fewer steps."""
+    simulate = nearline.simulate
+
+    def smaller(folder, shop):
+        files = simulate(folder, replace(shop, users=200, items=50, drift_size=5))
+        files.config.write_text(files.config.read_text() + '\n[trainer]\ntick = "6h"\n')
+        return files
+
+    monkeypatch.setattr(nearline, "simulate", smaller)
     status, out, _ = command("demo", "--out", tmp_path)
     assert status == 0 and "segment=students" in out
     assert re.search(r"The alert stage_drift-1, above, caught the drift in \d+ hours", out)
