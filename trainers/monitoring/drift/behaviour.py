@@ -8,7 +8,7 @@ from features.keyed import NO_ROW, Column
 from features.settings import FeatureSettings
 from stream.duration import DAY
 from stream.hashing import NO_KEY, mix
-from stream.kernel import kernel
+from stream.kernel import inline, kernel
 from trainers.monitoring.drift.comparison import (
     DISPERSION,
     LABELS,
@@ -20,7 +20,7 @@ from trainers.monitoring.drift.comparison import (
     reference_of,
 )
 from trainers.monitoring.drift.groups import EVERYONE, FIRST_STRATUM, STAGE, Groups
-from trainers.monitoring.drift.reading import Onset, Reading, judged
+from trainers.monitoring.drift.reading import Onset, Reading
 from trainers.outcomes import KIND, KNOWN, SAMPLE
 from trainers.outcomes import LABELS as BITS
 
@@ -32,8 +32,10 @@ _LOTS = 16
 _AHEAD = 12
 _RING = HOURS + _AHEAD + 2
 _MOST_DAYS = 14
-# Less than a day has the daily cycle in it, so it needs a larger change, and only in a group.
+# Less than a day has the daily cycle in it, so it needs a larger change, and only in a group. A
+# stage needs a larger one too, since its reference is from before the first window was full.
 _SHORT = (6, 12)
+_PRIOR = 20  # labels
 
 
 class Calendar:
@@ -54,6 +56,9 @@ def columns(features: FeatureSettings) -> dict[str, Column]:
         "hours": (np.int32, _RING, *lots),
         "days": (np.int32, Calendar(features).days, *lots),
         "rates": (np.float64, len(features.layout.tasks), WIDTH),
+        # Of a value with no reference: its trials, and their sum when each counts as much as the
+        # rates of its other fields' values suggest. A variant may be tried on one page only.
+        "fit": (np.float64, len(features.layout.tasks), 2),
     }
 
 
@@ -76,7 +81,9 @@ class Behaviour:
         rows: np.ndarray,
     ) -> None:
         rules = (self.calendar.horizons, self._parents, self.calendar.hour, self._features.lateness)
-        _count(outcomes, at, users, strata, rows, self._groups["hours"], rules)
+        groups = self._groups
+        state = (groups["hours"], groups["fit"], groups["rates"])
+        _count(outcomes, at, users, strata, rows, state, rules)
 
     def close(self, hour: int) -> None:
         if (hour + 1) % HOURS == 0:
@@ -124,16 +131,19 @@ class Behaviour:
     ) -> Reading:
         groups, calendar, field = self._groups, self.calendar, self._groups["field"][:, None]
         rates = groups["rates"] if reference is None else reference
-        comparison = Comparison(_counts(lots.sum(axis=1)), rates)
-        watched = judged(comparison, groups)
+        comparison = self._compared(lots.sum(axis=1), rates)
+        # A new value may just be different, but a new variant is shown to users like any others.
+        watched = comparison.referenced[EVERYONE] & (field == groups.variant)
+        watched |= comparison.referenced
         watched[EVERYONE] &= hours >= HOURS
+        stricter = 2.5 if hours < HOURS else np.where(field == STAGE, 1.5, 1)
         start, end = (hour + 1 - hours) * calendar.hour, (hour + 1) * calendar.hour
         return Reading(
             comparison,
             self._tasks,
             start,
             end,
-            least=self._least if hours >= HOURS else 1 - (1 - self._least) ** 2,
+            least=1 - (1 - self._least) ** stricter,
             in_points=False,
             rests_from=start - calendar.horizons - calendar.window * (field == STAGE),
             watched=watched,
@@ -149,13 +159,17 @@ class Behaviour:
         back = np.r_[1 : HOURS + 1, today + HOURS * np.arange(1, calendar.days + 1)]
 
         counts = lots[rows][..., task, :].sum(axis=2)
-        usual = Comparison(_counts(lots[:, -1]), rates).usual[rows, task]
+        usual = self._compared(lots[:, -1], rates).usual[rows, task]
         labels, expected = counts[..., LABELS].sum(axis=0), usual @ counts[..., TRIALS]
         best = np.argmax(labels * np.log((labels + 1e-9) / (expected + 1e-9)) - labels + expected)
         start = (hour + 1 - back[best]) * calendar.hour
         start -= calendar.horizons[task] - self._features.wait
         daily = counts[:, HOURS - 1, TRIALS].sum() * (DAY / calendar.day)
-        return Onset(int(start), Comparison(_counts(lots[:, best]), rates), daily)
+        return Onset(int(start), self._compared(lots[:, best], rates), daily)
+
+    def _compared(self, lots: np.ndarray, rates: np.ndarray) -> Comparison:
+        trials, fitted = np.moveaxis(self._groups["fit"], 2, 0)
+        return Comparison(_counts(lots), rates, (fitted + 1) / (trials + 1))
 
     def _hours(self, last: int, count: int) -> np.ndarray:
         return self._groups["hours"][:, np.arange(last + 1 - count, last + 1) % _RING]
@@ -185,10 +199,10 @@ def _count(
     users: np.ndarray,
     strata: np.ndarray,
     rows: np.ndarray,
-    hours: np.ndarray,
+    state: tuple[np.ndarray, np.ndarray, np.ndarray],
     rules: tuple[np.ndarray, np.ndarray, int, int],
 ) -> None:
-    horizons, parents, hour, lateness = rules
+    (hours, fit, rates), (horizons, parents, hour, lateness) = state, rules
     for i in range(len(outcomes)):
         if strata[i] < 0:
             continue
@@ -205,3 +219,15 @@ def _count(
                 if row != NO_ROW:
                     hours[row, place, lot, k, TRIALS] += trial
                     hours[row, place, lot, k, LABELS] += label
+                    if trial and rates[row, k, TRIALS] == 0 and rates[EVERYONE, k, LABELS] > 0:
+                        fit[row, k, 0] += 1
+                        fit[row, k, 1] += _relative_rate(rates, rows, i, k)
+
+
+@inline
+def _relative_rate(rates: np.ndarray, rows: np.ndarray, i: int, k: int) -> float:
+    product, usual = 1.0, rates[EVERYONE, k, LABELS] / rates[EVERYONE, k, TRIALS]
+    for row in rows[i]:
+        if row != NO_ROW:
+            product *= (rates[row, k, LABELS] + _PRIOR) / (rates[row, k, TRIALS] * usual + _PRIOR)
+    return product

@@ -23,14 +23,15 @@ class Comparison:
     """Each group is compared with its own reference, and then with how the rest have moved, so that
     whatever moves all alike, such as the day of the week, counts only once, under `EVERYONE`.
 
-    A group with no reference is expected to be like everyone.
+    A group with no reference is expected to have everyone's rate, times its `fit`.
     """
 
-    def __init__(self, now: np.ndarray, reference: np.ndarray) -> None:
+    def __init__(self, now: np.ndarray, reference: np.ndarray, fit: np.ndarray | float = 1) -> None:
         self.now, self.trials, self.labels = now, now[..., TRIALS], now[..., LABELS]
         self.referenced = (reference[..., TRIALS] > 0) & (reference[EVERYONE, :, LABELS] > 0)
         like_everyone = np.repeat(reference[None, EVERYONE], len(now), axis=0)
         like_everyone[..., :DISPERSION] *= _over(self.trials, self.trials[EVERYONE])[..., None]
+        like_everyone[..., LABELS] *= fit
         self.reference = np.where(self.referenced[..., None], reference, like_everyone)
         self.usual = _over(self.reference[..., LABELS], self.reference[..., TRIALS])
         self.expected = self.trials * self.usual

@@ -37,7 +37,7 @@ class Episodes(Stateful):
 
     @property
     def last_change(self) -> int:
-        return max((row["since"] for row in self._alerts.of_kind(KIND).values()), default=NEVER)
+        return max((episode["since"] for episode in self._open.values()), default=NEVER)
 
     def consider(
         self,
@@ -70,6 +70,13 @@ class Episodes(Stateful):
                 self._calm_since = episode["over_since"]
                 self._resolve(now, subject, f"{ending} since {when(episode['over_since'])}")
             episode["over_since"] = start
+
+    def blame_feed(self, now: int, is_losing: np.ndarray, within: int) -> None:
+        """Take back a recent fall in a task whose labels turn out to be lost."""
+        for subject, episode in list(self._open.items()):
+            is_fall = not episode["of_users"] and episode["change"] < 0
+            if is_fall and is_losing[episode["measure"]] and now - episode["opened"] <= within:
+                self._resolve(now, subject, "labels are being lost, which would explain it")
 
     def end_all(self, now: int, reason: str) -> None:
         for subject in list(self._open):
@@ -104,6 +111,8 @@ class Episodes(Stateful):
             "measure": measure,
             "change": float(each.of_unions(rows, measure).change[-1, 0]),
             "share": float(each.trials[rows, measure].sum() / each.trials[EVERYONE, measure]),
+            "since": since,
+            "opened": now,
             "over_since": None,
         }
 
@@ -114,7 +123,9 @@ class Episodes(Stateful):
         each, measure = reading.comparison, episode["measure"]
         rows = self._groups.rows_of(np.array(episode["ids"]))
         rows = rows[rows != NO_ROW]
-        if reading.start < whole_since[measure] or reading.strength(self._noise)[rows].any():
+        if reading.start < max(whole_since[measure], episode["since"]):
+            return None
+        if reading.strength(self._noise)[rows].any():
             return None
         if _GONE * episode["share"] * each.trials[EVERYONE, measure] > max(
             each.trials[rows, measure].sum(), 1

@@ -12,6 +12,8 @@ from trainers.monitoring.drift.groups import EVERYONE, STAGE, Groups
 # Values are named as the cause at this share of the noise that an alert needs, if they hold at
 # least the second share of the change. Each one more must add the third to the squared z.
 _NAMED, _MOST, _ONE_MORE = 0.6, 0.5, 6.0
+# Everyone is one group, where the others are many, so a share of the noise is as safe.
+_ALONE = 0.85
 
 
 class Onset(NamedTuple):
@@ -47,14 +49,9 @@ class Reading:
         if not (large := large & self.watched).any():
             return np.zeros(large.shape)
         large &= self.size(each.like_the_rest) >= 1
-        sure = (np.abs(each.z) >= noise) & (each.own_z * np.sign(each.z) >= _NAMED * noise)
+        needed = np.where(np.arange(len(large)) == EVERYONE, _ALONE, 1)[:, None] * noise
+        sure = (np.abs(each.z) >= needed) & (each.own_z * np.sign(each.z) >= _NAMED * noise)
         return np.where(large & sure, each.z, 0)
-
-
-def judged(each: Comparison, groups: Groups) -> np.ndarray:
-    """A new value may just be different, but a new variant is shown to users like any others."""
-    is_variant = groups["field"][:, None] == groups.variant
-    return each.referenced | each.referenced[EVERYONE] & is_variant
 
 
 class Cause(NamedTuple):

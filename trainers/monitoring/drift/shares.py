@@ -18,7 +18,7 @@ from trainers.monitoring.drift.comparison import (
     reference_of,
 )
 from trainers.monitoring.drift.groups import EVERYONE, Groups
-from trainers.monitoring.drift.reading import Onset, Reading, judged
+from trainers.monitoring.drift.reading import Onset, Reading
 from trainers.monitoring.drift.settings import DriftSettings
 
 # Each stage's share is of the active users. Dormant users pile up until they expire, so theirs is
@@ -29,6 +29,8 @@ TURNOUT = len(STAGES)
 _MOST_PERIODS = 14
 # The turnout is still settling during the first window.
 _TURNOUT_CHANGE = 0.5
+# Those whom a value's other users leave behind, as on an old version of an app, are unlike them.
+_MOST_MOVERS = 0.1
 
 
 def columns(features: FeatureSettings) -> dict[str, Column]:
@@ -36,6 +38,8 @@ def columns(features: FeatureSettings) -> dict[str, Column]:
     return {
         "periods": (np.int64, kept, len(MEASURES), 2),
         "shares": (np.float64, len(MEASURES), WIDTH),
+        "movers": (np.float64,),  # the share of its users who lately changed group
+        "mixed": (np.int64,),  # when that was last too many
     }
 
 
@@ -86,7 +90,15 @@ class Shares(Stateful):
         counts[:, DORMANT, TRIALS] += by_stage[:, DORMANT]
         counts[:, TURNOUT, LABELS], counts[:, TURNOUT, TRIALS] = turnout[:, 1], turnout.sum(axis=1)
 
-        table["before"][members] = table["now"][members] * (stages[known, None] != DORMANT)
+        before, now = table["before"][members], table["now"][members]
+        moved, same = (before != now) & (before != 0), np.zeros(len(users), np.int64)
+        movers = tally(before * moved, same, 1) + tally(now * moved, same, 1)
+        groups["movers"][:] *= 1 - self._period / self._window
+        groups["movers"][:] += movers[:, 0] / counts[:, 0, TRIALS].clip(min=1)
+        mixed = groups.of_users & (groups["movers"] > _MOST_MOVERS)
+        groups["mixed"][mixed], groups["shares"][mixed] = period + self._period, 0
+
+        table["before"][members] = now * (stages[known, None] != DORMANT)
         if len(members) < 0.75 * len(table):
             table.keep(np.bincount(members, minlength=len(table)) > 0)
         by_stage[:, DORMANT] += by_stage[:, -1]
@@ -103,11 +115,12 @@ class Shares(Stateful):
         shares[wanted] = in_proportion(taken, shares[EVERYONE])[wanted]
 
     def reading(self, period: int) -> Reading:
-        groups, end, shift = self._groups, period + self._period, self._settings.min_shift
+        end, shift = period + self._period, self._settings.min_shift
         comparison = self._compared(period)
-        watched = judged(comparison, groups)
+        watched = comparison.referenced.copy()
         watched[EVERYONE, TURNOUT] = False
         watched[:, TURNOUT] &= comparison.change[:, TURNOUT] < 0
+        watched[:, DORMANT] &= comparison.change[:, DORMANT] > 0
         reach = np.array([self._window] * DORMANT + [2 * self._window, self._period])
         return Reading(
             comparison,
@@ -122,12 +135,13 @@ class Shares(Stateful):
         )
 
     def _onset(self, period: int, rows: np.ndarray, measure: int) -> int:
-        """The first of the last periods that all show a quarter of the change."""
+        """The first of the last periods that all show a part of the change."""
         moves = []
         for back in range(self._groups["periods"].shape[1]):
             each = self._compared(period - back * self._period)
             moves.append((each.labels - each.expected)[rows, measure].sum())
-        moved = np.cumprod(np.array(moves) * moves[0] >= 0.25 * moves[0] ** 2).sum()
+        share = 0.5 if measure == TURNOUT else 0.25
+        moved = np.cumprod(np.array(moves) * moves[0] >= share * moves[0] ** 2).sum()
         return period - (int(moved) - 1) * self._period
 
     def _compared(self, period: int) -> Comparison:

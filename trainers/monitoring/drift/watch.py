@@ -141,10 +141,11 @@ class DriftWatch(Stateful):
         window, whole_since = self._calendar.window, np.full(len(MEASURES), self._gap)
         whole_since[:DORMANT] = self._stages_whole_since(now)
         known_since = self._known_since(self._features.lifecycle.period)
+        known_since = np.maximum(known_since, groups["mixed"][:, None])
         ready = known_since <= end - window * (1 + (np.arange(len(MEASURES)) == DORMANT))
         ready &= (whole_since <= end - window) & (not self._episodes)
-        ready[:, :DORMANT] |= period == self._reference
-        ready[:, TURNOUT] |= period == self._reference
+        if period == self._reference:
+            ready[:, np.arange(len(MEASURES)) != DORMANT] = groups["mixed"][:, None] < end
         ready[:, TURNOUT] &= self._features.lifecycle.period >= self._calendar.day
         if (wanted := ready & (groups["shares"][..., TRIALS] == 0)).any():
             self._shares.take_reference(period, wanted)
@@ -193,6 +194,7 @@ class DriftWatch(Stateful):
             for each in readings:
                 spoiled = each.start - self._calendar.window < self._stages_whole_since(now)
                 each.watched[FIRST_STRATUM:FIRST_VALUE] &= not spoiled
+            episodes.blame_feed(now, self._feeds.whole_since(now) >= now, self._calendar.day)
             if ends_day:
                 whole = [each for each in readings if each.end - each.start >= self._calendar.day]
                 episodes.review(now, whole, whole_since)
@@ -231,7 +233,7 @@ class DriftWatch(Stateful):
 
     def _forget(self, now: int, reason: str) -> None:
         self._episodes.end_all(now, reason)
-        self._groups["rates"][:] = self._groups["shares"][:] = 0
+        self._groups["rates"][:] = self._groups["fit"][:] = self._groups["shares"][:] = 0
         self._reference, self._usual_traffic = None, 0.0
 
     def _write_behaviour(self, day: Reading, rows: np.ndarray) -> None:
