@@ -1,4 +1,4 @@
-# A simulated shop, learned from through Kafka and served. docs/deployment.md explains it.
+# A simulated shop, learned from through Kafka, served and watched. See docs/deployment.md.
 #
 #   docker compose up -d                  # the trainer on the CPU
 #   docker compose --profile gpu up -d    # on an NVIDIA GPU instead
@@ -10,11 +10,20 @@ x-nearline: &nearline
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
 
+x-checked: &checked
+  interval: 10s
+  timeout: 5s
+  retries: 3
+  # A new container compiles its kernels first.
+  start_period: 3m
+
 x-role: &role
   <<: *nearline
   restart: unless-stopped
   # A role saves on SIGTERM, and a large trainer takes a while.
   stop_grace_period: 2m
+  # Metrics, for a Prometheus on the stack's network.
+  expose: [9400]
   volumes:
     - shop:/shop:ro
     - runs:/runs
@@ -22,18 +31,29 @@ x-role: &role
     kafka: {condition: service_healthy}
     setup: {condition: service_completed_successfully}
   healthcheck:
+    <<: *checked
     test: find /tmp/in-touch -mmin -1 | grep -q .
-    interval: 10s
-    timeout: 5s
-    retries: 3
-    # A new container compiles its kernels first.
-    start_period: 3m
 
 x-trainer: &trainer
   <<: *role
+  environment:
+    NEARLINE_WEBHOOK: ${NEARLINE_WEBHOOK:-}
   command: >-
     nearline run --role trainer --brokers kafka:19092 --out /runs/shop
     --config /shop/config.toml --health-file /tmp/in-touch
+    --metrics-host 0.0.0.0 --metrics-port 9400 --token-file /shop/token
+
+# Within its container a reader listens on every address, and so needs the token.
+x-reader: &reader
+  <<: *nearline
+  restart: unless-stopped
+  stop_grace_period: 1m
+  volumes:
+    - shop:/shop:ro
+    - runs:/runs:ro
+  # Ingest has made the run's folder by the time it is healthy.
+  depends_on:
+    ingest: {condition: service_healthy}
 
 services:
   kafka:
@@ -67,7 +87,7 @@ services:
       retries: 4
       start_period: 1m
 
-  # The log, its config, the server's token and the topics. Done again, it changes nothing.
+  # The log, its config, the token and the topics. Done again, it changes nothing.
   setup:
     <<: *nearline
     restart: "no"
@@ -114,12 +134,14 @@ services:
     command: >-
       nearline run --role ingest --brokers kafka:19092 --out /runs/shop
       --config /shop/config.toml --health-file /tmp/in-touch
+      --metrics-host 0.0.0.0 --metrics-port 9400 --token-file /shop/token
 
   features:
     <<: *role
     command: >-
       nearline run --role features --brokers kafka:19092 --out /runs/shop
       --config /shop/config.toml --health-file /tmp/in-touch
+      --metrics-host 0.0.0.0 --metrics-port 9400 --token-file /shop/token
     deploy:
       replicas: ${FEATURE_WORKERS:-2}
 
@@ -137,26 +159,23 @@ services:
           devices:
             - {driver: nvidia, count: 1, capabilities: [gpu]}
 
-  # Within its container it listens on every address, and so needs the token.
   serve:
-    <<: *nearline
-    restart: unless-stopped
-    stop_grace_period: 1m
+    <<: *reader
     ports:
       - 127.0.0.1:${SERVE_PORT:-8000}:8000
-    volumes:
-      - shop:/shop:ro
-      - runs:/runs:ro
-    # Ingest has made the run's folder by the time it is healthy.
-    depends_on:
-      ingest: {condition: service_healthy}
     command: nearline serve /runs/shop --host 0.0.0.0 --port 8000 --token-file /shop/token
     healthcheck:
+      <<: *checked
       test: python -c 'import urllib.request as u; u.urlopen("http://127.0.0.1:8000/healthz")'
-      interval: 10s
-      timeout: 5s
-      retries: 3
-      start_period: 3m
+
+  monitor:
+    <<: *reader
+    ports:
+      - 127.0.0.1:${MONITOR_PORT:-8050}:8050
+    command: nearline monitor /runs/shop --host 0.0.0.0 --port 8050 --token-file /shop/token
+    healthcheck:
+      <<: *checked
+      test: python -c 'import urllib.request as u; u.urlopen("http://127.0.0.1:8050/healthz")'
 
 volumes:
   kafka:

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -14,8 +15,11 @@ import httpx
 import pytest
 from kafka import KafkaConsumer, TopicPartition
 
+import nearline
 from stream.kafka.local import HOST, LocalBroker, free_port
 from tests.brokers import running, unavailable
+from tests.nearline.prometheus.scrapes import scrape, total
+from tests.nearline.webhook.receivers import Receiver
 
 ROOT = Path(__file__).parents[1]
 ROLES = ("ingest", "features", "trainer", "trainer-gpu")
@@ -75,12 +79,13 @@ def test_state_is_on_named_volumes_and_the_roles_share_the_run(every_service):
     assert given("--config") == {volume(every_service["ingest"], "/shop/config.toml")}
     for name in ("setup", "traffic"):
         assert volume(every_service[name], "/shop") == ("shop", "/shop", False)
-    serve = every_service["serve"]
-    assert volume(serve, serve["command"][2]) == ("runs", "/runs/shop", True)
-    assert volume(serve, serve["command"][-1]) == ("shop", "/shop/token", True)
+    assert given("--token-file") == {("shop", "/shop/token", True)}
+    for reader in (every_service["serve"], every_service["monitor"]):
+        assert volume(reader, reader["command"][2]) == ("runs", "/runs/shop", True)
+        assert volume(reader, reader["command"][-1]) == ("shop", "/shop/token", True)
 
 
-@pytest.mark.parametrize("name", ["kafka", "serve", *ROLES])
+@pytest.mark.parametrize("name", ["kafka", "serve", "monitor", *ROLES])
 def test_a_lasting_service_is_watched_restarted_and_given_time_to_save(every_service, name):
     service = every_service[name]
     assert service["healthcheck"]["test"]
@@ -94,7 +99,8 @@ class Stack(ExitStack):
     def __init__(self, folder, **variables):
         super().__init__()
         self.folder = folder
-        self.ports = {port: free_port() for port in ("19092", "9092", "9093", "8000")}
+        self.ports = {port: free_port() for port in ("19092", "9092", "9093", "8000", "8050")}
+        self.metrics_ports = defaultdict(free_port)  # by container
         self.services = services(**variables)
         self.address = self.moved("kafka:19092")
         self.containers = {}
@@ -108,6 +114,8 @@ class Stack(ExitStack):
             lambda found: str(places.get(found[1], self.folder / found[1])),
             text,
         )
+        if text == "9400":
+            return str(self.metrics_ports[container])
         text = str({"0.0.0.0": HOST, **self.ports}.get(text, text))
         ports = "|".join(self.ports)
         return re.sub(rf"[\w.]*:({ports})\b", lambda found: f"{HOST}:{self.ports[found[1]]}", text)
@@ -126,7 +134,8 @@ class Stack(ExitStack):
             container = f"{name}-{replica}"
             (self.folder / container / "tmp").mkdir(parents=True, exist_ok=True)
             command = [self.moved(word, container) for word in service["command"]]
-            process = subprocess.Popen(command, env=self._environment, cwd=self.folder)
+            environment = self._environment | service.get("environment", {})
+            process = subprocess.Popen(command, env=environment, cwd=self.folder)
             self.enter_context(process)
             self.callback(process.kill)
             self.containers[container] = process
@@ -168,7 +177,10 @@ class Stack(ExitStack):
 
 def test_the_services_learn_and_serve_the_shop_and_a_second_start_publishes_nothing(tmp_path):
     small = {"SHOP_USERS": "40", "SHOP_ITEMS": "30", "SHOP_DAYS": "1", "SHOP_SPEED": "40000"}
-    with Stack(tmp_path, **small, FEATURE_WORKERS="2") as stack:
+    with (
+        Receiver() as receiver,
+        Stack(tmp_path, **small, FEATURE_WORKERS="2", NEARLINE_WEBHOOK=receiver.url) as stack,
+    ):
         stack.start_kafka()
         stack.finish("setup")
         assert not stack.is_healthy("trainer-0")
@@ -179,11 +191,27 @@ def test_the_services_learn_and_serve_the_shop_and_a_second_start_publishes_noth
         stack.until(lambda: all(map(stack.is_healthy, stack.containers)))
         assert not stack.is_healthy("serve-0")
         stack.start("serve")
+        stack.start("monitor")
         stack.finish("traffic")
         stack.until(lambda: stack.count("samples") and stack.is_healthy("serve-0"))
         token = Path(stack.moved("/shop/token")).read_text().strip()
         stack.until(lambda: stack.rank(token).is_success)
         assert stack.rank("another").status_code == 401
+
+        stack.until(lambda: stack.is_healthy("monitor-0"))
+        ports = stack.metrics_ports | {"monitor-0": stack.ports["8050"]}
+        assert [scrape(f"{HOST}:{port}").status_code for port in ports.values()] == [401] * 5
+        for container, metric in {
+            "ingest-0": "nearline_ingest_records_total",
+            "features-1": "nearline_kafka_contact_timestamp_seconds",
+            "trainer-0": "nearline_events_total",
+            "monitor-0": "nearline_events_total",
+        }.items():
+            assert total(scrape(f"{HOST}:{ports[container]}", token).text, metric) > 0
+        nearline.rollback(
+            stack.moved("/runs/shop"), stack.rank(token).json()["release"], trainer=True
+        )
+        stack.until(lambda: "rolled_back-1 notice" in receiver.told)
 
         published = stack.published()
         stack.finish("setup")
@@ -193,7 +221,8 @@ def test_the_services_learn_and_serve_the_shop_and_a_second_start_publishes_noth
 
         for process in stack.containers.values():
             process.terminate()
-        assert [process.wait(PATIENCE) for process in stack.containers.values()] == [0] * 5
+        assert [process.wait(PATIENCE) for process in stack.containers.values()] == [0] * 6
+        assert receiver.told.count("rolled_back-1 notice") == 1
         assert stack.count("rejected") == 0
 
         long_ago = time.time() - 120

@@ -24,7 +24,7 @@ def test_no_kill_and_no_outage_loses_an_alert_or_stores_the_url(
 ):
     log, run = write_log(tmp_path / "log.jsonl", records), nearline.Run(tmp_path / "run")
     replay = ["replay", log, "--out", run.path]
-    config = ["--config", write_config(tmp_path, receiver.url, wait="2s")]
+    config = ["--config", write_config(tmp_path, receiver.url, wait="200ms")]
     # Killed as it is about to commit the alerts.
     assert signalled_command(replay + config, signal.SIGKILL, "os.rename", "draft") == -9
     assert any(run.path.glob("lake/alerts/*")) and not receiver.posts
@@ -37,6 +37,7 @@ def test_no_kill_and_no_outage_loses_an_alert_or_stores_the_url(
 
     # Killed once the receiver has the first, but before that is noted.
     receiver.usual = 200
+    write_config(tmp_path, receiver.url)
     assert signalled_command(replay + config, signal.SIGKILL, "open", ".webhook.json.new") == -9
     # With no config, the run looks the URL up in the one that it was given.
     assert command(*replay).status == 0
