@@ -76,9 +76,12 @@ class StageRule(Stateful):
         tenure = column(exposures, "activity")[:, TENURE]
         return self.stages(column(exposures, "window"), seen=~np.isnan(tenure))
 
+    def begin(self, now: int) -> None:
+        self.start = now if self.start is None else self.start
+
     def fit(self, period: int, window: np.ndarray, first_seen: np.ndarray) -> None:
         """Take priors and thresholds from a period's summary of all users, unless frozen."""
-        self.start = int(first_seen.min()) if self.start is None else self.start
+        self.begin(int(first_seen.min()))
         window = window[window[:, ACTIVE_PERIODS] > 0]
         # A few records with wrong dates would otherwise set the thresholds for good.
         if 0 < _SURGE * self._most_users <= len(window):

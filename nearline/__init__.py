@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from nearline.exclusions import remove_exclusion as remove_exclusion
     from nearline.following import load_release as load_release
     from nearline.live.running import run_live as run_live
+    from nearline.monitor.report import write_report as write_report
+    from nearline.monitor.server import serve_dashboard as serve_dashboard
     from nearline.ope.evaluation import Evaluation as Evaluation
     from nearline.ope.evaluation import evaluate_policy as evaluate_policy
     from nearline.publishing import Published as Published
@@ -40,6 +42,8 @@ _HOMES = {
     "nearline.exclusions": ("exclude", "remove_exclusion"),
     "nearline.following": ("load_release",),
     "nearline.live.running": ("run_live",),
+    "nearline.monitor.report": ("write_report",),
+    "nearline.monitor.server": ("serve_dashboard",),
     "nearline.ope.evaluation": ("Evaluation", "evaluate_policy"),
     "nearline.publishing": ("Published", "publish"),
     "nearline.reference": ("reset_reference",),

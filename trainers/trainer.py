@@ -280,6 +280,7 @@ class Trainer(Stateful):
         self, exposures: pa.RecordBatch, rows: np.ndarray, items: dict[str, np.ndarray]
     ) -> None:
         at = column(exposures, "at")
+        self.stages.begin(int(at[0]))
         tenure, stage = column(exposures, "activity")[:, TENURE], self.stages.stages_of(exposures)
         if (paused_for := (at[:, None] - self.outages.hidden_since(at)).clip(min=0)).any():
             items = items | {"paused_for": paused_for}
