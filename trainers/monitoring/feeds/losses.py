@@ -18,7 +18,7 @@ from trainers.outages.ranges import OPEN
 KIND = "label_loss"
 
 # Log-likelihood ratios: for a doubt, an alert, its end, and for naming a field's value.
-_DOUBT, _LOSS, _OVER, _PLACED = 5.0, 13.0, 10.0, 6.0
+_DOUBT, _LOSS, _OVER, _PLACED = 5.0, 12.0, 10.0, 6.0
 _DOUBT_LASTS, _DOUBT_KEPT = 6 * HOUR, 7 * DAY
 # With under this share of its labels, a task is left to the outage detector until this many more
 # are missing than that can have overlooked.
@@ -30,7 +30,7 @@ class Losses(Stateful):
     known to be there from `opened` until `closed`.
     """
 
-    saved = ("_orphans", "_floor", "_is_held")
+    saved = ("_orphans", "_floor")
 
     def __init__(
         self,
@@ -47,7 +47,6 @@ class Losses(Stateful):
         self.touches = np.array([task in (k, *layout.ancestors(k)) for k in range(len(names))])
         self._orphans = Orphans(task, is_child, len(layout.fields.categorical))
         self._floor = NEVER  # earlier impressions have had their alert
-        self._is_held = False  # a loss waits for the outage detector
         self.found: list[dict[str, Any]] = []
         self._doubts: list[list[int]] = []  # each from and until
 
@@ -66,10 +65,9 @@ class Losses(Stateful):
         now = (tick + 1) * TICK + self._features.lateness
         paused_until = int(self._pauses.whole_since(now)[self._task])
         floor, is_open = max(self._floor, paused_until), self._is_open()
-        usual = not (is_open or self._is_held or paused_until == now)
+        usual = not (is_open or self.is_doubted(now) or paused_until == now)
         came = self._orphans.add(tick, impressions, rows, floor, usual)
         if paused_until == now:
-            self._is_held = False
             self._doubt(now, False)
             self.close(now, now, "it is now an outage, or within an excluded range")
         elif came and is_open:
@@ -101,8 +99,7 @@ class Losses(Stateful):
         if going_on.first <= likeliest.first and going_on.evidence > likeliest.evidence / 2:
             likeliest = likeliest._replace(end=going_on.end)
         is_loss = self._shows(likeliest, _LOSS)
-        self._is_held = is_loss and self._may_be_outage(likeliest.first, going_on.end)
-        if is_loss and not self._is_held:
+        if is_loss and not self._may_be_outage(likeliest.first, going_on.end):
             self._doubt(now, False)
             self._open(now, likeliest, text)
         else:

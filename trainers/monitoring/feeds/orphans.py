@@ -24,6 +24,7 @@ _SIZES = np.array([0.1, 0.25, 0.5])
 _DELAYS = np.array([0, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY])  # the last class is open
 # Healthy odds of an orphan may be this multiple of the usual, and their share this much more.
 _SLACK, _FLOOR = 1.5, 0.002
+_PRIOR = 0.2  # orphans, and as many other children: most shares are near 0 or near 1
 # One user's events say little more than one does: its tracker may be blocked. So only a *witness*
 # is evidence, which is a user's first child event in a visit, and in a day after an orphan.
 _VISIT, _MUTED, _USER_BUCKETS = 30 * MINUTE, DAY, 4096
@@ -183,7 +184,7 @@ def _add(
         # 3. Count it, against the share that was predicted for it.
         for level in range(1 + is_witness):
             seen, first = usual[row[TASK], delay, level], _WITNESSES if level else _CHILDREN
-            predicted = (seen[1] + 0.5) / (seen[0] + 1)
+            predicted = (seen[1] + _PRIOR) / (seen[0] + 2 * _PRIOR)
             seen[0], seen[1] = seen[0] + is_usual, seen[1] + is_usual * orphan
             for c, amount in enumerate((1.0, float(orphan), predicted)):
                 own[first + c] += amount * is_held
