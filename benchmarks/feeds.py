@@ -20,9 +20,9 @@ from stream.columns import column
 from stream.duration import HOUR, NEVER, to_datetime
 from stream.logs.reader import LogReader
 from stream.logs.sources import find_sources
-from tests.trainers.monitoring.feeds.watched import START, Watched, hours, without
+from tests.trainers.monitoring.feeds.watched import CLICK, START, Watched, hours, without
 
-CLICK, DAYS = 0, 7
+DAYS = 7
 
 
 def simulated(users: int, seed: int) -> dict[str, tuple]:

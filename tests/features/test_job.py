@@ -170,6 +170,21 @@ def test_a_child_before_its_parent_is_organic():
     assert (shop.labels, shop.tally("purchase")) == ([CLICK], {"organic": 1})
 
 
+@pytest.mark.parametrize("id", ["a", None])
+def test_a_child_that_lacks_only_its_parent_is_an_orphan_once_with_its_impressions_fields(id):
+    children = [
+        event("purchase", 100, id),
+        event("purchase", 101, id),
+        event("stay", 30, id, value=9),
+    ]
+    others = [event("purchase", 102, id, item="cap"), event("purchase", 601, id, user="bo")]
+    log = [shown(0, "a", segment="old", page="home"), shown(0, "a", user="bo"), *children, *others]
+    responses = joined(Shop(*sorted(log, key=lambda row: row["ts"]), until=700).feeds).responses
+    assert responses["orphan"].to_pylist() == [0, 1, 0, 0, 0]
+    fields = hash_text(pa.array(["old", None, "home"])).tolist()
+    assert responses.select(["shown", "fields"]).to_pylist()[1] == {"shown": 0, "fields": fields}
+
+
 def test_at_one_time_attributes_go_first_then_impressions_then_parents():
     shop = Shop(event("purchase", 0), event("click", 0), shown(0), event("item", 0, category="a"))
     assert shop.labels == [CLICK | PURCHASE]

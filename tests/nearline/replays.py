@@ -7,7 +7,8 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nearline.config import from_plain
+from nearline.config import Config, from_plain
+from trainers.lake import measures
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
 START = 1_767_225_600_000  # 2026-01-01, in the milliseconds that these logs use
@@ -40,6 +41,20 @@ _RESULTS = {
     "posteriors": "FROM posteriors",
     "set_aside": "FROM set_aside",
     "rejected": "SELECT reason, raw FROM rejected",
+    "rejects": "SELECT reason, sum(records) FROM rejects GROUP BY reason",
+    "alerts": "FROM alerts",
+    "label alerts": "FROM alerts WHERE kind LIKE 'label%' OR kind LIKE 'stage%'",
+    "pseudo-labels": "FROM distributions WHERE model IS NULL",
+}
+_RESULTS |= {
+    name: f"FROM {name}"
+    for name in measures(Config().layout)
+    if name not in ("rejects", "throughput")
+}
+# Where two runs may differ in one of these, they may in those that follow from it.
+_FOLLOWERS = {
+    "predictions": ("alerts", "distributions", "score_counts"),
+    "rejected": ("rejects",),
 }
 
 
@@ -90,6 +105,7 @@ def assert_same(run, expected, but=()):
     """Both runs hold the same rows, to the last bit, and the comparison is not of empty views."""
     given, wanted = results(run), results(expected)
     assert all(wanted[name] for name in ("samples", "predictions", "stages", "posteriors"))
+    but = [*but, *(follower for name in but for follower in _FOLLOWERS.get(name, ()))]
     for name in wanted:
         if name not in but:
             assert_same_rows(given[name], wanted[name], name)

@@ -1,3 +1,4 @@
+import json
 import random
 from _thread import interrupt_main
 from itertools import pairwise
@@ -46,6 +47,23 @@ def test_records_outside_the_runs_time_are_rejected_but_old_attributes_are_not(r
     log = read(write("a.csv", "type,item_id,ts\n" + rows), earliest=10_000)
     assert log["kind"] == [ITEM_UPDATE, IMPRESSION]
     assert log.faults == [(2, TOO_OLD), (5, TOO_NEW)]
+
+
+def test_a_reject_is_placed_at_its_own_time_or_else_at_its_neighbours(read, write):
+    def line(ts, item="hat"):
+        return json.dumps({"type": "impression", "user_id": "ann", "item_id": item, "ts": ts})
+
+    first = 1_767_225_600_000
+    lines = [
+        "{",
+        line(first + 2),
+        line(first + 9, None),
+        line(first),
+        line("soon"),
+        line(first * 9),
+    ]
+    log = read(write("log.jsonl", "\n".join([*lines, line(first + 5), line(5, None)])))
+    assert [row["at"] // 1000 - first for row in log.rejected] == [2, 9, 0, 0, 5]
 
 
 def test_table_rows_become_updates_up_to_the_last_event(read, write):

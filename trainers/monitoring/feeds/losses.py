@@ -138,7 +138,7 @@ class Losses(Stateful):
             f"About {share:.0%} of the {self.name} events are being lost, since {when(start)}: "
             f"{orphans:,.0f} of {children:,.0f} {self._children} events had their impression but "
             f"no {self.name}, where {usual:,.1f} would be usual. "
-            "The feed is at fault, not the users."
+            "Users who do less leave no such orphans, so look at the feed."
         )
         self._alerts.open(now, KIND, f"{told} {place}".strip(), self.name, since=start)
 

@@ -74,7 +74,7 @@ class Orphans(Stateful):
     def share(self, first: int, end: int) -> float:
         """Of the labels, as lost. The orphan that a span is made to begin with does not count."""
         children, orphans, expected = self.children(first, end)
-        return max(orphans - expected - 1, 0) / max(children - expected - 1, 1)
+        return max(orphans - expected - 1, 0) / max(children - expected, 1)
 
     def children(self, first: int, end: int) -> list[float]:
         """Their events, their orphans, and the orphans that are usual."""

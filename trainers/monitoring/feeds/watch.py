@@ -24,6 +24,7 @@ from trainers.monitoring.feeds.counts import (
     traffic_rows,
 )
 from trainers.monitoring.feeds.settings import FeedSettings
+from trainers.monitoring.feeds.silences import Silences
 from trainers.monitoring.feeds.ticks import TICK
 from trainers.outages.pauses import Pauses
 from trainers.outages.ranges import OPEN
@@ -61,8 +62,8 @@ class FeedWatch(Stateful):
         layout, self._lateness = features.layout, features.lateness
         self._types = [silences.IMPRESSIONS, *layout.tasks]
         self._fields = [*map(field_column, layout.fields.categorical)]
-        self.silences = silences.Silences(settings.least_silence, features, pauses, alerts)
-        self._jumps = rejects.RejectJumps(settings.accept_after, self._lateness, alerts)
+        self._features = features
+        self._start_afresh()
         self._losses = [
             losses.Losses(task, settings, features, pauses, alerts)
             for task in sorted(set(layout.parents) - {-1})
@@ -79,9 +80,6 @@ class FeedWatch(Stateful):
             at = column(records, "at").clip(min=self._next)
             rows = {"at": at, "reason": records["reason"], "records": np.ones_like(at)}
             self._rejects.push(sum_rejects(to_batch(rows | {"example": records["source"]}), TICK))
-
-    def observe(self, through: int, at: np.ndarray, outcomes: np.ndarray) -> None:
-        pass
 
     def take(
         self, through: int, exposures: pa.RecordBatch | None, responses: pa.RecordBatch | None
@@ -144,6 +142,11 @@ class FeedWatch(Stateful):
             ],
             "doubted": [each.name for each in self._losses if each.is_doubted(now)],
         }
+
+    def _start_afresh(self) -> None:
+        settings, alerts = self._settings, self._alerts
+        self.silences = Silences(settings.least_silence, self._features, self._pauses, alerts)
+        self._jumps = rejects.RejectJumps(settings.accept_after, self._lateness, alerts)
 
     def _start(self, end: int) -> None:
         """The first event's tick is the first, once no earlier event can come."""
@@ -229,6 +232,7 @@ class FeedWatch(Stateful):
         for kind in (silences.KIND, rejects.KIND):
             for subject in self._alerts.of_kind(kind):
                 self._alerts.resolve(now, kind, f"{reason.capitalize()}.", subject)
+        self._start_afresh()
 
     def _write_traffic(self, starts: np.ndarray, counts: np.ndarray) -> None:
         if counts.any():

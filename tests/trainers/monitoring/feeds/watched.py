@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from features.job import FeatureJob
+from nearline.config import from_plain
 from stream.columns import column
 from stream.duration import DAY, HOUR, MINUTE, SECOND
 from stream.events import IMPRESSION, PLACED
@@ -121,7 +122,9 @@ def shop(layout, days=6, visits=1500, seed=0, clicks=lambda hour: 1, unclicked=0
     }
     happened = {layout.kinds[k]: each for k, each in happened.items() if k in layout.kinds}
     row = np.concatenate([np.flatnonzero(chosen) for chosen, _ in happened.values()])
-    kind = np.concatenate([np.full(chosen.sum(), k, np.int8) for k, (chosen, _) in happened.items()])
+    kind = np.concatenate(
+        [np.full(chosen.sum(), k, np.int8) for k, (chosen, _) in happened.items()]
+    )
     ts = np.concatenate([(ts + delay)[chosen] for chosen, delay in happened.values()])
     given = {
         "ts": ts,
@@ -143,3 +146,12 @@ def without(events, kind, start, end, share=1.0, among=True):
     lost = (start <= hour) & (hour < end) & among
     lost &= np.random.default_rng(1).random(len(hour)) < share
     return events.filter(~lost | (kind is not None and column(events, "kind") != kind))
+
+
+def _features(**tasks):
+    tasks = {"click": {"window": "10m"}, **tasks, "purchase": {"window": "3d", "after": "click"}}
+    return from_plain({"tasks": tasks, "features": {"context": ["platform"]}}).feature_settings
+
+
+DEFAULT, WITH_STAYS = _features(), _features(stay={"window": "10m", "after": "click"})
+CLICK = 0
