@@ -47,7 +47,7 @@ _RESULTS = {
     "pseudo-labels": "FROM distributions WHERE model IS NULL",
 }
 _RESULTS |= {
-    name: f"FROM {name}"
+    name: f"SELECT COLUMNS(*)::VARCHAR FROM {name}"
     for name in measures(Config().layout)
     if name not in ("rejects", "throughput")
 }
