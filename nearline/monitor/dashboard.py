@@ -28,8 +28,7 @@ _MOST_OPEN = 50
 class Dashboard:
     def __init__(self, run: str | Path) -> None:
         self.path = path = Path(run)
-        # An empty folder may be about to become a run.
-        if not ((path / MARK).is_file() or (path.is_dir() and not any(path.iterdir()))):
+        if not (path / MARK).is_file():
             raise RunError(f"{path} is not a run")
         self._run, self._checkpoints, self._store = Run(path), Checkpoints(path), Store(path)
         self._summed: Data = {"version": None}
@@ -44,7 +43,8 @@ class Dashboard:
             if manifest is None:
                 headline = "The run has no checkpoint yet."
                 return always | {"verdict": {"state": EMPTY, "headline": headline, "open": []}}
-            saved = self._saved(manifest, now)
+            pace = manifest.trainer["throughput"]
+            saved = pace["wall"]
             # An exclusion changes the views without a checkpoint, and renames a file in the run.
             version = f"{manifest.number}-{saved}-{self.path.stat().st_mtime_ns}"
             if self._summed["version"] != version:
@@ -55,7 +55,7 @@ class Dashboard:
                 **always,
                 "now": to_datetime(now),
                 "age": max(now - saved, 0) / SECOND,
-                "stale": always["live"] and now - saved > patience,
+                "stale": pace["live"] and now - saved > patience,
                 "releases": recent_releases(self._store) | manifest.candidates,
             }
 
@@ -73,12 +73,6 @@ class Dashboard:
         with self._run.connect(manifest) as connection:
             return users.most_active(History(partial(rows_of, connection), manifest))
 
-    def _saved(self, manifest: Manifest, now: int) -> int:
-        try:
-            return int(self._checkpoints.folder(manifest.number).stat().st_mtime * SECOND)
-        except FileNotFoundError:  # later ones have just replaced it
-            return now
-
     def _sum_up(self, manifest: Manifest) -> Data:
         with self._run.connect(manifest) as connection:
             drift = read_drift(connection, manifest)
@@ -87,6 +81,7 @@ class Dashboard:
                 "headline": drift.headline,
                 "open": drift.open_alerts[:_MOST_OPEN],
                 "count": len(drift.open_alerts),
+                "ready_at": drift.ready_at,
                 "evidence": drift.evidence,
                 "rejected": manifest.rejected,
             }
@@ -95,7 +90,7 @@ class Dashboard:
             compared = ("period", "complete", "reference", "time_in_stage", "measures", "segments")
             return {
                 "verdict": verdict,
-                "clock": drift.clock,
+                "clock": drift.clock and min(drift.clock, history.end),
                 "period": config.lifecycle.period / SECOND,
                 "window": config.lifecycle.window / SECOND,
                 "periods": history.periods,
@@ -117,6 +112,6 @@ class Dashboard:
                     "events": sum(sum(tally.values()) for tally in manifest.events.values()),
                     "rejects": history.rejects(),
                     "speed": history.speed(),
-                    "latest": manifest.trainer.get("throughput") or {},
+                    "latest": manifest.trainer["throughput"],
                 },
             }

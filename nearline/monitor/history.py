@@ -1,17 +1,21 @@
 """The charts' lines, from the lake's small tables. None grows with the users or the run's age."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from nearline.config import from_plain
 from nearline.drift import Drift
 from nearline.measures import Query, Row, Rows
-from stream.duration import DAY, HOUR, MINUTE, SECOND, to_datetime
+from stream.duration import DAY, HOUR, MINUTE, NEVER, SECOND, to_datetime
 from trainers.checkpoints import Manifest
 
 _PERIODS, _FLOW_PERIODS, _FEWEST_PERIODS = 200, 31, 14
 _POINTS = 400  # of a line
 _SCORED = 360  # periods times models times tasks
 _ALERTS, _REASONS = 200, 20
+_RECORDS = (
+    "(SELECT hour, type, events FROM traffic UNION ALL SELECT hour, NULL, records FROM rejects)"
+)
+_EARLIEST = -500_000 * DAY  # well within what a datetime can hold
 _WIDTHS = (SECOND, 10 * SECOND, MINUTE, 5 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR)
 
 
@@ -22,8 +26,12 @@ class History:
 
     def __init__(self, query: Query, manifest: Manifest) -> None:
         self.query, self.config = query, from_plain(manifest.config)
-        self._period, self._clock = int(self.config.lifecycle.period), max(manifest.clock, 0)
+        self._period = int(self.config.lifecycle.period)
+        self._clock = manifest.clock if manifest.clock > NEVER // 2 else 0
         self.start = self._back(_PERIODS)
+        # A few records that are dated far ahead do not move the clock, nor should they a chart.
+        self.end = _time(self._clock + self.config.time.lateness + 1)
+        self._recent = min(self.start, _time(self._clock - 2 * DAY))  # for tables of hours
 
     def alerts(self) -> Row:
         """The open ones, and then the newest."""
@@ -40,7 +48,9 @@ class History:
     def shares(self) -> Rows:
         lists = _lists("period", "users", "share", "active_share", "provisional")
         return self.query(
-            f"SELECT stage, {lists} FROM stage_counts WHERE period >= ? GROUP BY stage", self.start
+            f"SELECT stage, {lists} FROM stage_counts WHERE period BETWEEN ? AND ? GROUP BY stage",
+            self.start,
+            self.end,
         )
 
     def moves(self) -> Rows:
@@ -48,10 +58,11 @@ class History:
             f"""
             SELECT period, complete, list((from_stage, to_stage, users)::STRUCT(
                 source TEXT, target TEXT, users BIGINT) ORDER BY from_stage, to_stage) AS cells
-            FROM stage_moves WHERE period >= ? GROUP BY ALL
+            FROM stage_moves WHERE period BETWEEN ? AND ? GROUP BY ALL
             ORDER BY period DESC LIMIT {_FLOW_PERIODS}
             """,
             self.start,
+            self.end,
         )
 
     def distributions(self, period: datetime | None, reference: datetime | None) -> Rows:
@@ -66,18 +77,20 @@ class History:
 
     def behaviour(self, drift: Drift) -> Rows:
         """Everyone's rates, and those of the groups that are now furthest from the reference."""
-        width = self._width("behaviour", "ts", self.start, HOUR)
+        width = _width(self._span("behaviour", "ts", self.start, self.end), HOUR)
         return self.query(
             f"""
             SELECT task, field, value, {_lists("ts", "rate", "usual", "predicted")} FROM (
                 SELECT task, field, value, ts, {_ratio("labels")} AS rate,
                     {_ratio("expected")} AS usual, {_ratio("by_stages")} AS predicted
-                FROM behaviour WHERE ts >= ? AND (field IS NULL OR [task, field, value] IN ?)
+                FROM behaviour
+                WHERE ts BETWEEN ? AND ? AND (field IS NULL OR [task, field, value] IN ?)
                 QUALIFY ts = max(ts) OVER (PARTITION BY task, field, value, epoch_us(ts) // {width})
             )
             GROUP BY task, field, value
             """,
             self.start,
+            self.end,
             [[row["task"], row["field"], row["value"]] for row in drift.behaviour] or [[""]],
         )
 
@@ -88,10 +101,8 @@ class History:
         figures = ("impressions", "positives", "auc", "calibration", "log_loss")
         rounded = ", ".join(f"round({name}, 5) AS {name}" for name in figures)
         rows = f"SELECT scope, model, task, stage, period, {rounded} FROM quality_since(?)"
-        final = self._clock - config.feature_settings.hold
-        since = min(filter(None, (period, _time(final)))) - (
-            _time(config.lifecycle.window) - _time(0)
-        )
+        last = _time(self._clock - config.feature_settings.hold)
+        since = min(last, period or last) - timedelta(microseconds=config.lifecycle.window)
         return {
             "lines": self.query(
                 f"""
@@ -105,23 +116,19 @@ class History:
         }
 
     def traffic(self) -> Row:
-        """Events by type, and rejects, in each `width` seconds of event time that had any."""
-        both = "(SELECT hour FROM traffic UNION ALL SELECT hour FROM rejects)"
-        width = self._width(both, "hour", self.start, HOUR)
+        """Events by type, and rejects as no type, in each `width` seconds that had any."""
+        width = _width(self._span(_RECORDS, "hour", self._recent, self.end), HOUR)
         lines = self.query(
             f"""
             SELECT type, {_lists("ts", "events")} FROM (
                 SELECT type, epoch_us(hour) // {width} * {width // SECOND} AS ts,
                     sum(events)::BIGINT AS events
-                FROM (
-                    SELECT hour, type, events FROM traffic
-                    UNION ALL SELECT hour, NULL, records FROM rejects
-                )
-                WHERE hour >= ? GROUP BY ALL
+                FROM {_RECORDS} WHERE hour BETWEEN ? AND ? GROUP BY ALL
             )
             GROUP BY type
             """,
-            self.start,
+            self._recent,
+            self.end,
         )
         return {"width": width // SECOND, "traffic": lines}
 
@@ -132,14 +139,14 @@ class History:
                 arg_max(example, hour) AS example
             FROM rejects WHERE hour >= ? GROUP BY reason ORDER BY 2 DESC, 1 LIMIT {_REASONS}
             """,
-            self.start,
+            self._recent,
         )
 
     def speed(self) -> Row:
         """By the wall clock, over the last day on which the trainer ran."""
         [last] = self.query("SELECT coalesce(epoch_us(max(wall)), 0) AS wall FROM throughput")
-        start = _time(last["wall"] - DAY)
-        width = self._width("throughput", "wall", start, SECOND)
+        start, end = _time(last["wall"] - DAY), _time(last["wall"])
+        width = _width(self._span("throughput", "wall", start, end), SECOND)
         [lines] = self.query(
             f"""
             SELECT {_lists("ts", "events", "lag")} FROM (
@@ -153,17 +160,18 @@ class History:
         return {name: values or [] for name, values in lines.items()}
 
     def _back(self, periods: int) -> datetime:
-        return _time(max(self._clock // self._period - periods + 1, 0) * self._period)
+        return _time((self._clock // self._period - periods + 1) * self._period)
 
-    def _width(self, table: str, time: str, start: datetime, least: int) -> int:
-        """A round length of time, of which the table's rows span no more than a line's points."""
-        [rows] = self.query(
-            f"SELECT epoch_us(max({time})) - epoch_us(min({time})) AS span FROM {table} "
-            f"WHERE {time} >= ?",
-            start,
-        )
-        least = max((rows["span"] or 0) // _POINTS, least)
-        return next((width for width in _WIDTHS if width >= least), -(-least // DAY) * DAY)
+    def _span(self, table: str, time: str, start: datetime, end: datetime) -> int:
+        """From the table's first row in that time to its end."""
+        [rows] = self.query(f"SELECT min({time}) AS first FROM {table} WHERE {time} >= ?", start)
+        return (end - (rows["first"] or end)) // timedelta(microseconds=1)
+
+
+def _width(span: int, least: int) -> int:
+    """A round length of time, of which `span` has no more than a line has points."""
+    least = max(span // _POINTS, least)
+    return next((width for width in _WIDTHS if width >= least), -(-least // DAY) * DAY)
 
 
 def _lists(*names: str) -> str:
@@ -176,4 +184,4 @@ def _ratio(labels: str) -> str:
 
 
 def _time(ts: int) -> datetime:
-    return to_datetime(ts).replace(tzinfo=None)
+    return to_datetime(max(ts, _EARLIEST)).replace(tzinfo=None)

@@ -13,7 +13,7 @@ import msgspec
 PLOTLY = "plotly.min.js"
 
 _WEB = files("nearline.monitor") / "web"
-_SCRIPTS = ("text", "charts", "verdict", "stages", "models", "feeds", "users", "main")
+_SCRIPTS = "text charts verdict stages behaviour flows models feeds users main"
 
 
 def live_page() -> str:
@@ -37,8 +37,10 @@ def plotly_js() -> str:
 
 
 def _page(data: dict[str, Any] | None, users: object, library: str, policy: str) -> str:
-    verdict = data["verdict"] if data else {"headline": "", "open": []}
-    sentences = [verdict["headline"], *(alert["detail"] for alert in verdict["open"])]
+    verdict = data and data["verdict"]
+    sentences = (
+        [verdict["headline"], *(row["detail"] for row in verdict["open"])] if verdict else []
+    )
     return Template(_read("page.html")).substitute(
         policy=policy,
         style=_read("page.css"),
@@ -69,7 +71,7 @@ def _embedded(data: object) -> str:
 
 @cache
 def _script() -> str:
-    return "\n".join(['"use strict";', *(_read(f"{name}.js") for name in _SCRIPTS)])
+    return "\n".join(['"use strict";', *(_read(f"{name}.js") for name in _SCRIPTS.split())])
 
 
 def _read(name: str) -> str:

@@ -6,7 +6,7 @@ from nearline.views import quoted
 from stream.duration import SECOND
 
 # The numbers that a report has room for, of about three bytes each.
-ROOM = 1_500_000
+ROOM = 2_000_000
 _ABOUT_USER = 20  # what an id and its times cost, in numbers
 
 
@@ -20,9 +20,10 @@ def most_active(history: History) -> tuple[list, bool]:
         """
         SELECT coalesce(sum(users), 0)::BIGINT AS rows, count(DISTINCT period) AS periods,
             max(period) FILTER (impressions > 0) AS last
-        FROM stage_counts WHERE period >= ?
+        FROM stage_counts WHERE period BETWEEN ? AND ?
         """,
         history.start,
+        history.end,
     )
     [arrived] = history.query(
         "SELECT coalesce(sum(users), 0)::BIGINT AS users FROM stage_moves "
@@ -50,10 +51,11 @@ def _histories(history: History, which: str, *parameters: object) -> list:
         f"""
         SELECT user_id, epoch_us(min(first_seen)) // {SECOND}, epoch_us(max(last_seen)) // {SECOND},
             list([{period}, list_position(?, stage) - 1, impressions, {counts}] ORDER BY period)
-        FROM stages WHERE period >= ? AND {which} GROUP BY user_id ORDER BY user_id
+        FROM stages WHERE period BETWEEN ? AND ? AND {which} GROUP BY user_id ORDER BY user_id
         """,
         list(STAGES),
         history.start,
+        history.end,
         *parameters,
     )
     return [list(row.values()) for row in rows]

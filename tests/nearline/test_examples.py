@@ -1,12 +1,15 @@
 """The example configs on the real logs in the folder that NEARLINE_DATA names."""
 
+import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import nearline
+from nearline.monitor.report import write_report
 from tests.nearline.replays import rows
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -29,6 +32,18 @@ def test_kuairand_gives_its_published_counts(kuairand):
     manifest = kuairand.manifest()
     assert manifest.events["impression"] == {"used": 167_055, "repeat": 4_750, "organic": 0}
     assert manifest.rejected == 0
+
+
+def test_kuairands_report_says_how_thin_the_evidence_is(kuairand, tmp_path):
+    page = write_report(kuairand.path, tmp_path / "report.html").read_text()
+    data = json.loads(re.search('id="data".*?>(.*)</script>', page)[1])
+    counts = """SELECT count(*) FILTER (impressions < 10), count(*) FROM stages
+        WHERE period = ?::TIMESTAMP AND stage <> 'dormant'"""
+    [(thin, active)] = rows(kuairand, counts, data["stages"]["period"])
+    assert thin > active / 2
+    assert f"thin for {thin:,} of {active:,} active" in data["verdict"]["evidence"]["sentence"]
+    assert data["verdict"]["state"] == "steady"
+    assert data["users"] == {"held": 24_079, "all": True}
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,10 @@ const STAGES = ["new", "wander", "stick", "loyal", "dormant"];
 const STAGE_SERIES = { loyal: 0, wander: 1, stick: 2, new: 3, arriving: 4, expired: 4, dormant: 5 };
 const MARKERS = ["circle", "diamond", "square", "cross", "triangle-up", "x", "star"];
 const GLYPHS = ["●", "◆", "■", "✚", "▲", "✖", "★"];
-const DASHES = ["solid", "dash", "dot", "dashdot", "longdash"];
+const DASHES = ["solid", "dash", "dot", "dashdot", "longdash", "longdashdot", "2px,7px"];
 
-const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const colour = (name) =>
+  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const seriesColour = (series) => colour(`s${series % MARKERS.length}`);
 const isNarrow = () => matchMedia("(max-width: 560px)").matches;
 
@@ -38,7 +39,11 @@ function line(name, series, x, y, more = {}) {
     name: literal(name, 24),
     x,
     y,
-    line: { color, width: marked ? 2 : 1.6, dash: marked ? "solid" : DASHES[series % DASHES.length] },
+    line: {
+      color,
+      width: marked ? 2 : 1.6,
+      dash: marked ? "solid" : DASHES[series % DASHES.length],
+    },
     marker: { color, size: 7, symbol: MARKERS[series % MARKERS.length] },
     ...more,
   };
@@ -76,10 +81,15 @@ function timeChart(id, data, kinds, traces, layout, otherwise) {
     band(alert.opened, alert.resolved ?? data.clock, "bad", 0.07),
     rule(alert.opened, "bad", "solid"),
   ]);
+  // Around a single time, Plotly would show a millisecond.
+  const isLone = first && !alerts.length && traces.every((trace) => trace.x.length === 1);
+  const around = isLone && {
+    range: [-1, 1].map((side) => timeOf(epoch(first) + side * data.period)),
+  };
   const timed = {
     ...layout,
     hovermode: "x unified",
-    xaxis: { type: "date", showgrid: false, hoverformat: "%Y-%m-%d %H:%M UTC" },
+    xaxis: { type: "date", showgrid: false, hoverformat: "%Y-%m-%d %H:%M UTC", ...around },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     shapes: [...(layout.shapes ?? []), ...shapes],
   };
@@ -124,7 +134,12 @@ function draw(target, traces, layout, otherwise) {
   }
   target.classList.toggle("blank", blank);
   if (blank) return;
-  const axis = { gridcolor: colour("line"), linecolor: colour("line"), zeroline: false, automargin: true };
+  const axis = {
+    gridcolor: colour("line"),
+    linecolor: colour("line"),
+    zeroline: false,
+    automargin: true,
+  };
   const whole = {
     width: target.clientWidth,
     height: target.clientHeight,
@@ -134,7 +149,12 @@ function draw(target, traces, layout, otherwise) {
     margin: { l: 44, r: 10, t: 12, b: 38 },
     showlegend: true,
     legend: { orientation: "h", x: 0, y: 1.04, yanchor: "bottom", maxheight: 0.35 },
-    hoverlabel: { bgcolor: colour("card"), bordercolor: colour("faint"), font: { color: colour("ink") }, namelength: -1 },
+    hoverlabel: {
+      bgcolor: colour("card"),
+      bordercolor: colour("faint"),
+      font: { color: colour("ink") },
+      namelength: -1,
+    },
     // A finger must scroll the page.
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
     // While this stays the same, so do the reader's zoom and hidden lines.
@@ -143,5 +163,9 @@ function draw(target, traces, layout, otherwise) {
     xaxis: { ...axis, ...layout.xaxis },
     yaxis: { ...axis, fixedrange: true, nticks: 6, ...layout.yaxis },
   };
-  Plotly.react(target, traces, whole, { displayModeBar: false, showTips: false, typesetMath: false });
+  Plotly.react(target, traces, whole, {
+    displayModeBar: false,
+    showTips: false,
+    typesetMath: false,
+  });
 }

@@ -2,7 +2,10 @@
 
 const REFRESH = 5000;
 const PATIENCE = 30000;
-const SECTIONS = [showTiles, showStages, showModels, showFeeds, showHistory, showLookup];
+const SECTIONS = [
+  ...[showTiles, showShares, showStageTable, showBehaviour, showGroups, showFlows, showStays],
+  ...[showMeasure, showQuality, showArms, showReleases, showFeeds, showHistory, showLookup],
+];
 
 let shown = JSON.parse(byId("data").textContent);
 const isFile = Boolean(shown);
@@ -12,9 +15,11 @@ let timer;
 function showAll() {
   byId("gate").hidden = Boolean(shown);
   byId("verdict").hidden = !shown;
-  byId("nav").hidden = byId("details").hidden = !shown?.stages;
+  // With no events there may still be rejects to explain.
+  const hasDetails = shown?.clock || shown?.verdict.rejected;
+  byId("nav").hidden = byId("details").hidden = !hasDetails;
   if (shown) showVerdict(shown);
-  if (shown?.stages) SECTIONS.forEach((show) => show(shown));
+  if (hasDetails) SECTIONS.forEach((show) => show(shown));
   drawSoon();
 }
 
@@ -77,7 +82,8 @@ byId("gate").addEventListener("submit", (event) => {
 });
 byId("find").addEventListener("submit", (event) => {
   event.preventDefault();
-  lookUp(byId("user").value);
+  // As when a log is read.
+  lookUp(byId("user").value.replace(/^[ \t]+|[ \t]+$/g, ""));
 });
 for (const select of document.querySelectorAll("select")) {
   select.addEventListener("change", () => {

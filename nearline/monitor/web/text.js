@@ -37,13 +37,21 @@ const timeOf = (seconds) => new Date(1000 * seconds).toISOString().slice(0, 19);
 const periodName = (data, time) => (data.period % 86400 ? minute(time) : time.slice(0, 10));
 
 const span = known((seconds) => {
-  const units = [["d", 86400], ["h", 3600], ["min", 60]];
-  const [unit, size] = units.find(([, size]) => seconds >= 2 * size || seconds === size) ?? ["s", 1];
+  const units = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ];
+  const [unit, size] = units.find(([, size]) => seconds >= 2 * size || seconds === size) ?? [
+    "s",
+    1,
+  ];
   return `${Number((seconds / size).toFixed(seconds < 10 * size ? 1 : 0))} ${unit}`;
 });
 
 const badge = (tone, text) => element("span", `badge ${tone}`, text);
 const clipped = (text) => Object.assign(element("span", "clip", text), { title: text });
+const small = (text) => element("small", "", text);
 const words = (...children) => element("td", "words", ...children);
 
 function shaded(part, ...children) {
@@ -56,7 +64,9 @@ function shaded(part, ...children) {
 function table(id, headings, rows, otherwise) {
   byId(id).classList.toggle("blank", !rows.length);
   if (!rows.length) return fill(id, otherwise);
-  const cells = rows.map((row) => row.map((it) => (it?.tagName === "TD" ? it : element("td", "", it))));
+  const cells = rows.map((row) =>
+    row.map((it) => (it?.tagName === "TD" ? it : element("td", "", it))),
+  );
   const head = headings.map((heading, at) => element("th", cells[0][at].className, heading));
   const body = element("tbody", "", ...cells.map((row) => element("tr", "", ...row)));
   fill(id, element("table", "", element("thead", "", element("tr", "", ...head)), body));

@@ -1,5 +1,6 @@
 """The system's Chromium, and a dashboard behind a port of its own."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -40,11 +41,11 @@ def look_up(page, user):
 
 
 @contextmanager
-def monitor(run, *options, python=()):
-    """Yields the command's address and process, and stops it."""
-    command = [sys.executable, *python, "-m", "nearline", "monitor", run, "--port", "0", *options]
-    root = Path(__file__).parents[3]
-    with subprocess.Popen(command, cwd=root, stderr=subprocess.PIPE, text=True) as process:
+def monitor(run, *options, imports=""):
+    """Yields the command's address and process, and stops it. `imports` is searched first."""
+    command = [sys.executable, "-m", "nearline", "monitor", run, "--port", "0", *options]
+    setting = {"cwd": Path(__file__).parents[3], "env": os.environ | {"PYTHONPATH": str(imports)}}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **setting) as process:
         try:
             found = (re.search(r"listening on (\S+)", line) for line in process.stderr)
             yield next(filter(None, found))[1], process

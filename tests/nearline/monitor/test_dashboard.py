@@ -1,0 +1,110 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+
+import msgspec
+import pytest
+
+import nearline
+from nearline.monitor.dashboard import Dashboard
+from nearline.ownership import make_folder, own
+from tests.nearline.replays import DAY, HOUR, config, event, rows, write_log
+from trainers.checkpoints import Checkpoints
+
+
+def test_the_lines_agree_with_the_large_tables(shop_run):
+    data = Dashboard(shop_run.path).data()
+    shares = {
+        (period, line["stage"], users)
+        for line in data["stages"]["shares"]
+        for period, users in zip(line["period"], line["users"], strict=True)
+        if users
+    }
+    assert shares == set(rows(shop_run, "SELECT period, stage, count(*) FROM stages GROUP BY ALL"))
+    traffic = {line["type"]: sum(line["events"]) for line in data["feeds"]["traffic"]}
+    tallies = shop_run.manifest().events
+    assert traffic == {kind: each["used"] + each["organic"] for kind, each in tallies.items()}
+    groups = [
+        {(row["task"], row["field"], row["value"]) for row in data["behaviour"][part]}
+        for part in ("latest", "lines")
+    ]
+    assert groups[0] == groups[1] > {(task, None, None) for task in data["tasks"]}
+    [line] = [e for e in data["quality"]["lines"] if (e["task"], e["stage"]) == ("click", None)]
+    query = "SELECT log_loss FROM metrics WHERE scope = 'period' AND task = 'click' ORDER BY period"
+    assert line["log_loss"] == pytest.approx([loss for (loss,) in rows(shop_run, query)], abs=1e-4)
+
+
+def test_it_reads_no_large_table_and_no_lock_stands_in_its_way(shop_run, tmp_path):
+    run = shutil.copytree(shop_run.path, tmp_path / "run")
+    for table in ("stages", "samples", "predictions", "corrections"):
+        for part in (run / "lake" / table).iterdir():
+            # The footer stays, from which a view takes its columns.
+            stored = part.read_bytes()
+            footer = 8 + int.from_bytes(stored[-8:-4], "little")
+            part.write_bytes(b"PAR1".ljust(len(stored) - footer, b"\xff") + stored[-footer:])
+    with own(run):
+        given, wanted = Dashboard(run).data(), Dashboard(shop_run.path).data()
+    assert given["stages"]["rows"] == wanted["stages"]["rows"] != []
+
+
+def test_a_checkpoint_is_read_once_but_a_pin_or_an_exclusion_shows_at_once(shop_run, tmp_path):
+    run = shutil.copytree(shop_run.path, tmp_path / "run")
+    dashboard = Dashboard(run)
+    first = dashboard.data()
+    nearline.rollback(run, first["releases"]["serving"])
+    second = dashboard.data()
+    assert second["quality"] is first["quality"]
+    assert (first["releases"]["pinned"], second["releases"]["pinned"]) == (False, True)
+    nearline.exclude(run, "2026-01-02", "2026-01-03")
+    assert dashboard.data()["quality"]["pooled"] != first["quality"]["pooled"]
+
+
+def test_it_reads_whole_checkpoints_while_a_writer_replaces_them(shop_records, tmp_path):
+    log, run = write_log(tmp_path / "log.jsonl", shop_records), tmp_path / "run"
+    make_folder(run)
+    dashboard, seen = Dashboard(run), {}
+    with (
+        patch("nearline.replaying._SMALLEST_BATCH", len(shop_records) // 12),
+        ThreadPoolExecutor() as pool,
+    ):
+        writer = pool.submit(nearline.replay, log, run, config(checkpoints={"every": "0s"}))
+        while not writer.done():
+            if "stages" in (data := dashboard.data()):
+                counted = sum(sum(line["events"]) for line in data["feeds"]["traffic"])
+                seen[data["clock"]] = counted, data["feeds"]["events"]
+    writer.result()
+    assert len(seen) > 1
+    assert list(seen.values()) == sorted(seen.values())
+    assert all(counted <= events for counted, events in seen.values())
+
+
+def test_a_checkpoint_that_goes_once_it_is_listed_gives_way_to_the_next(shop_run, monkeypatch):
+    listed, numbers = [[0]], Checkpoints._numbers
+    monkeypatch.setattr(Checkpoints, "_numbers", lambda it: listed.pop() if listed else numbers(it))
+    assert Dashboard(shop_run.path).data()["stages"]["rows"]
+    assert not listed
+
+
+def test_an_old_run_has_no_more_to_send_than_its_last_periods(learn):
+    def size(days, out):
+        records = [event("impression", day * DAY + HOUR) for day in range(-days, 0)]
+        run = learn(records, settings=config(features={}, trainer={"device": "cpu"}), out=out)
+        dashboard = Dashboard(run.path)
+        [[*_, history]] = dashboard.user("ann")
+        return len(msgspec.json.encode(dashboard.data())), len(history)
+
+    with patch("nearline.monitor.history._PERIODS", 8):
+        (short, few), (long, many) = size(12, "short"), size(24, "long")
+    assert few == many == 7
+    assert long < 1.05 * short
+
+
+def test_a_record_dated_far_ahead_does_not_move_the_charts(learn):
+    records = [event("impression", step * DAY // 100) for step in range(250)]
+    run = learn([*records, event("impression", 300 * DAY)], settings=config(features={}))
+    data = Dashboard(run.path).data()
+    [line] = data["feeds"]["traffic"]
+    assert (sum(line["events"]), data["feeds"]["width"]) == (250, 3600)
+    assert (
+        f"{data['clock']:%F}" == f"{max(data['stages']['shares'][0]['period']):%F}" == "2026-01-03"
+    )
