@@ -29,7 +29,7 @@ function showBehaviour(data) {
     ["stage_drift", "label_loss", "label_outage"],
     traces,
     { yaxis },
-    "No label's wait has ended yet.",
+    "Too few impressions have their labels yet.",
   );
 }
 
@@ -70,6 +70,7 @@ function showGroups(data) {
       signed(row.z),
     ]);
   table("group-table", ["group", "rate", "reference", "z"], rows, nobody);
-  const noise = "z is the gap in units of noise: among many groups, chance alone gives 2 or 3.";
+  const noise =
+    "z is how far a group changed unlike the rest, in units of noise. Chance gives 2 or 3.";
   fill("group-note", rows.length ? `The day up to ${minute(groups[0].ts)} UTC. ${noise}` : "");
 }
