@@ -178,16 +178,17 @@ class FeatureJob(Stateful):
         count = self.behaviour.due(recent, clock)
         due, self.recent = recent[:count], recent[count:].copy()
         self.clock, self.entered = clock, self.entered + count
-        organic = (due[:, KIND] > IMPRESSION) & (due[:, SHOWN] == NEVER)
-        self._count(due[:, KIND][organic], _ORGANIC)
-        self._count(due[:, KIND][~organic], _USED)
+        labelled = due.compress(due[:, KIND] > IMPRESSION, axis=0)
+        organic = labelled[:, SHOWN] == NEVER
+        self._count(labelled[:, KIND][organic], _ORGANIC)
+        self._count(labelled[:, KIND][~organic], _USED)
+        self.tally[0, _USED] += count - len(labelled)
 
         # 4. Read the state for each impression, between the writes of those events.
         features = self.behaviour.run(recent, waiting + np.flatnonzero(is_shown), count)
         own = self._as_given(shown, take(events.select(self._described), source[is_shown]))
         own["number"] = np.arange(self._join.taken - len(shown), self._join.taken) + 1
         exposures = to_batch(describe(shown, self._settings.layout.fields) | own | features)
-        labelled = due.compress(due[:, KIND] > IMPRESSION, axis=0)
         return exposures, self._join.corrections(labelled), self._join.responses(labelled)
 
     def _as_given(self, shown: np.ndarray, own: pa.RecordBatch) -> dict[str, np.ndarray | pa.Array]:

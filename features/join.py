@@ -81,7 +81,7 @@ class LabelJoin(Stateful):
         self._identities = KeyedRows(number=(np.int64,))
         self._heads = KeyedRows(number=(np.int64,))
         self._labels_seen = KeyedRows()
-        self._empty_buckets()
+        self._buckets, self._unbucketed = np.zeros((2, 1), np.int64), 1
 
     @property
     def taken(self) -> int:

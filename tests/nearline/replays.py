@@ -54,7 +54,7 @@ _RESULTS |= {
 # Where two runs may differ in one of these, they may in those that follow from it.
 _FOLLOWERS = {
     "predictions": ("alerts", "distributions", "score_counts"),
-    "rejected": ("rejects",),
+    "rejected": ("rejects", "alerts"),
 }
 
 

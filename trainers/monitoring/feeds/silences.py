@@ -103,9 +103,9 @@ class Silences(Stateful):
             self._hear(0, end, alarming=is_hole)
         elif rhythm.last > NEVER:
             rhythm.witnesses += alone
-            labels, usually_alone, time = usual
-            can_tell = rhythm.watched >= DAY or usually_alone < _ALONE * labels
-            go_on = rhythm.witnesses * time >= _STRAGGLERS * labels * length
+            usual_labels, usually_alone, time = usual
+            can_tell = rhythm.watched >= DAY or usually_alone < _ALONE * usual_labels
+            go_on = rhythm.witnesses * time >= _STRAGGLERS * usual_labels * length
             if can_tell and go_on and length >= self._least and rhythm.is_witnessed():
                 due = min(end, rhythm.last + self._limit())
                 self._tell(0, end, due, f", while {rhythm.witnesses:,} labels came" * (due == end))
