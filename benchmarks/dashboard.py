@@ -26,12 +26,26 @@ import nearline
 from nearline.monitor.report import write_report
 from stream.columns import column, concatenate, to_batch
 from stream.duration import DAY
-from tests.nearline.monitor.browsing import chromium, drawn, look_up, monitor
+from tests.nearline.monitor.browsing import chromium, drawn, monitor
 from trainers.monitoring.decay.counts import ScoreCounts
 from trainers.monitoring.decay.served import Served
 from trainers.trainer import Trainer
 
 LOADS, COPIES = 5, 30
+# Timed in the page, from the start of the navigation: Playwright's waits look only now and then.
+WATCH = """
+    window.moments = {};
+    const signs = {
+        "the verdict is shown": "#verdict:not([hidden])",
+        "the first screen's chart is drawn": "#shares-chart .point",
+        "every chart is drawn": "body[aria-busy=false]",
+    };
+    new MutationObserver(() => {
+        for (const [name, sign] of Object.entries(signs)) {
+            if (document.querySelector(sign)) moments[name] ??= performance.now();
+        }
+    }).observe(document, { subtree: true, attributeFilter: ["aria-busy", "hidden"] });
+"""
 
 
 def build(run: Path, users: int, periods: int) -> None:
@@ -87,14 +101,13 @@ def measure(run: Path) -> None:
             with browser.new_context(viewport={"width": 1366, "height": 768}) as context:
                 page = context.new_page()
                 os.utime(run)  # as a change to the run would, this empties the server's cache
-                started = time.perf_counter()
-                page.goto(address, wait_until="commit")
-                page.locator("#verdict").wait_for()
-                lap("the verdict is shown")
+                page.add_init_script(WATCH)
+                page.goto(address)
                 drawn(page)
-                lap("every chart is drawn")
+                for name, ms in page.evaluate("moments").items():
+                    times[name].append(ms / 1000)
                 started = time.perf_counter()
-                look_up(page, size["id"])
+                page.evaluate("(id) => lookUp(id)", size["id"])
                 lap("one user is looked up")
                 assert page.locator("#user-table tbody tr").count() == size["periods"]
     started = time.perf_counter()
