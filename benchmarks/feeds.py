@@ -1,6 +1,6 @@
 """How soon a partial loss of clicks is told, and how often a healthy feed raises an alert.
 
-    python -m benchmarks.feeds [--seeds 20]
+    python -m benchmarks.feeds [--seeds 10]
 
 Simulated shops go through the feature job and the feeds' watch, with no model. A loss starts on
 the fifth day, at an hour that differs by seed, and lasts for a day.
@@ -59,7 +59,7 @@ def trial(features, events: pa.RecordBatch, start: int, share: float) -> list[fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--users", type=int, nargs="+", default=[500, 4000])
     options = parser.parse_args()
     names = ("found", "doubt, h", "alert, h", "slowest", "end, h", "share", "others")
@@ -75,7 +75,7 @@ def main() -> None:
         for (children, share), results in trials.items():
             doubt, alert, end, shares, others = np.array(results).T
             found = np.isfinite(alert)
-            figures = (*np.median([doubt, alert], axis=1), alert.max(), np.median(end[found]))
+            figures = (*np.median([doubt, alert], axis=1), alert.max(), np.median(end))
             print(
                 f"{users:6} {children:22}{share:5.0%} {found.sum():9}",
                 *(f"{each:9.1f}" for each in figures),
