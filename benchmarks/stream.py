@@ -59,15 +59,24 @@ def as_events(log: pa.Table, layout: EventLayout) -> Iterator[pa.RecordBatch]:
     return iter(events.combine_chunks().to_batches(_BATCH))
 
 
-def follow(
-    logs: Iterable[pa.Table], config: nearline.Config, kept: Iterable[str] = ("alerts",)
-) -> MemoryLake:
-    lake, features = MemoryLake(config.layout, kept), config.feature_settings
-    settings = (features, {}, config.trainer, config.bandit_settings)
-    trainer = Trainer(*settings, lake, shards=1, seed=0, alerts=config.alerts)
+def modelless_trainer(config: nearline.Config, lake: Lake, run: Path | None = None) -> Trainer:
+    settings = (config.feature_settings, {}, config.trainer, config.bandit_settings)
+    trainer = Trainer(*settings, lake, shards=1, seed=0, alerts=config.alerts, run=run)
     # With no model to learn them, steps would only take time.
-    trainer._schedule.add_outcomes = trainer._schedule.add_exposures = lambda rows: None
-    job = FeatureJob(features)
+    schedule = trainer._schedule
+    schedule.add_outcomes = schedule.add_exposures = lambda rows: None
+    schedule.run = lambda clock, *_: trainer._held.release(clock)
+    return trainer
+
+
+def follow(
+    logs: Iterable[pa.Table],
+    config: nearline.Config,
+    kept: Iterable[str] = ("alerts",),
+    run: Path | None = None,
+) -> MemoryLake:
+    lake, job = MemoryLake(config.layout, kept), FeatureJob(config.feature_settings)
+    trainer = modelless_trainer(config, lake, run)
     for log in logs:
         for events in as_events(log, config.layout):
             job.push(events)

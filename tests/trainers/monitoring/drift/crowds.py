@@ -89,3 +89,35 @@ def _events(shown, day, random):
         ts = (START + shown.ts + delay).astype(np.int64)
         table = pa.table({"type": pa.repeat(kind, count), "ts": ts, **columns})
         yield table.filter(rows & ~shown.lost["impression"] & ~shown.lost[kind])
+
+
+# Changes begin at nine in the morning of the second day after the reference is taken.
+BEGINS = 8 * 24 + 9
+
+
+def shift(task, by, start=0, end=np.inf, **values):
+    """Move a task's logit, for some hours from `BEGINS`, where the fields have these values."""
+
+    def change(shown):
+        getattr(shown, task)[_chosen(shown, start, end, values)] += by
+
+    return change
+
+
+def lose(kind, start=0, end=np.inf, share=1, **values):
+    def change(shown):
+        unlucky = np.random.default_rng(0).random(len(shown.ts)) < share
+        shown.lost[kind] |= unlucky & _chosen(shown, start, end, values)
+
+    return change
+
+
+def together(*changes):
+    return lambda shown: [change(shown) for change in changes]
+
+
+def _chosen(shown, start, end, values):
+    chosen = (BEGINS + start <= shown.hours) & (shown.hours < BEGINS + end)
+    for name, wanted in values.items():
+        chosen &= np.isin(getattr(shown, name), wanted)
+    return chosen
