@@ -104,7 +104,12 @@ def delay(options: argparse.Namespace) -> None:
         found: dict[str, list[tuple[float, float, int]]] = defaultdict(list)
         for seed in range(1000, 1000 + options.seeds):
             shop = nearline.Shop(
-                days=DAYS, seed=seed, drift_day=DRIFT_DAY, drift_size=size, start=START
+                options.users,
+                days=DAYS,
+                seed=seed,
+                drift_day=DRIFT_DAY,
+                drift_size=size,
+                start=START,
             )
             began = shop.midnight(DRIFT_DAY) if size else inf
             for name, alarms in alarms_of(shop, config).items():
@@ -143,6 +148,7 @@ def main() -> None:
     each = commands.add_parser("delay")
     each.add_argument("--seeds", type=int, default=20)
     each.add_argument("--sizes", type=float, nargs="+", default=SIZES)
+    each.add_argument("--users", type=int, default=4000)
     each.set_defaults(run=delay)
     each = commands.add_parser("steady")
     each.add_argument("--users", type=int, default=500)

@@ -168,8 +168,8 @@ class Behaviour:
         return Onset(int(start), self._compared(lots[:, best], rates), daily)
 
     def _compared(self, lots: np.ndarray, rates: np.ndarray) -> Comparison:
-        trials, fitted = np.moveaxis(self._groups["fit"], 2, 0)
-        return Comparison(_counts(lots), rates, (fitted + 1) / (trials + 1))
+        fit = self._groups["fit"] + 1
+        return Comparison(_counts(lots), rates, fit[..., 1] / fit[..., 0])
 
     def _hours(self, last: int, count: int) -> np.ndarray:
         return self._groups["hours"][:, np.arange(last + 1 - count, last + 1) % _RING]

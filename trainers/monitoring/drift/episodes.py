@@ -44,7 +44,7 @@ class Episodes(Stateful):
         now: int,
         readings: list[Reading],
         whole_since: np.ndarray,
-        jump: Callable[[], Reading | None] = lambda: None,
+        jump: Callable[[], Reading | None] | None = None,
     ) -> None:
         """`whole_since` is for each measure. `jump` is the first reading, against recent days."""
         found = []
@@ -52,7 +52,7 @@ class Episodes(Stateful):
             strength = reading.strength(self._noise)
             strength *= reading.rests_from >= np.maximum(whole_since, self._calm_since)
             if self._open and strength.any():
-                strength *= self._is_news(strength, jump() if reading is readings[0] else None)
+                strength *= self._is_news(strength, jump if reading is readings[0] else None)
             row, measure = np.unravel_index(np.abs(strength).argmax(), strength.shape)
             found.append((float(strength[row, measure]), int(row), int(measure), reading))
         z, row, measure, reading = max(found, key=lambda each: abs(each[0]))
@@ -82,19 +82,26 @@ class Episodes(Stateful):
         for subject in list(self._open):
             self._resolve(now, subject, reason)
 
-    def _is_news(self, strength: np.ndarray, jump: Reading | None) -> np.ndarray:
-        field = self._groups["field"]
-        named = np.isin(self._groups["id"], [i for e in self._open.values() for i in e["ids"]])
-        apart = np.isin(field, field[named]) & (field >= 0)
-        jumped = False if jump is None else jump.strength(self._noise) * strength > 0
-        return (apart[:, None] | jumped & (field != STAGE)[:, None]) & ~named[:, None]
+    def _is_news(
+        self, strength: np.ndarray, jump: Callable[[], Reading | None] | None
+    ) -> np.ndarray:
+        field, named = self._groups["field"][:, None], self._named()[:, None]
+        news = (field == field[named]).any(axis=1, keepdims=True) & (field >= 0)
+        if jump and (recent := jump()):
+            news = news | (recent.strength(self._noise) * strength > 0) & (field != STAGE)
+        return news & ~named
+
+    def _named(self) -> np.ndarray:
+        """Which groups an open alert names."""
+        ids = [each for episode in self._open.values() for each in episode["ids"]]
+        return (self._groups["id"][:, None] == ids).any(axis=1)
 
     def _raise(self, now: int, reading: Reading, row: int, measure: int, sign: float) -> None:
         groups, rows = self._groups, np.array([row])
         each = reading.onset(rows, measure).comparison
         named = [cause.rows for cause in causes(each, measure, sign, groups, self._noise)]
         if self._open:
-            taken = np.isin(groups["id"], [i for e in self._open.values() for i in e["ids"]])
+            taken = self._named()
             named = [rows[~taken[rows]] for rows in named if not taken[rows].all()]
         # A small group may have changed beyond doubt, yet not hold most of everyone's change.
         if row != EVERYONE and (self._open or not named):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from features.settings import STAGES, FeatureSettings
+from features.settings import FeatureSettings
 from features.stages import DORMANT, StageRule
 from features.users import IMPRESSIONS
 from stream.columns import column
@@ -21,7 +21,7 @@ from trainers.monitoring.drift.behaviour import HOURS, Behaviour
 from trainers.monitoring.drift.comparison import TRIALS
 from trainers.monitoring.drift.episodes import Episodes
 from trainers.monitoring.drift.groups import EVERYONE, FIRST_STRATUM, FIRST_VALUE, STAGE, Groups
-from trainers.monitoring.drift.reading import Reading
+from trainers.monitoring.drift.rows import behaviour_rows, stage_rows
 from trainers.monitoring.drift.settings import DriftSettings
 from trainers.monitoring.drift.shares import MEASURES, TURNOUT, Shares
 from trainers.monitoring.feeds.watch import FeedWatch
@@ -125,7 +125,8 @@ class DriftWatch(Stateful):
         """A complete period, to which the rule has been fitted."""
         groups, period = self._groups, int(column(summary, "period")[0])
         end, now = period + self._features.lifecycle.period, int(column(summary, "known")[0])
-        self._write_stages(period, self._shares.count(summary, users, stages))
+        counted = self._shares.count(summary, users, stages)
+        self._lake.write("segment_stages", stage_rows(period, counted, groups))
         if self._reference is None:
             shown = column(summary, "window")[stages != DORMANT, IMPRESSIONS]
             self._heavy = int(max(_HEAVY * np.median(shown) if len(shown) else 0, _FEWEST_HEAVY))
@@ -185,16 +186,17 @@ class DriftWatch(Stateful):
 
     def _judge(self, hour: int, now: int, ends_day: bool) -> None:
         episodes, day = self._episodes, self._behaviour.last_day(hour)
-        self._write_behaviour(day, np.arange(len(self._groups) if ends_day else 1))
+        self._lake.write("behaviour", behaviour_rows(day, self._groups, of_all=ends_day))
         if not self._settings.detect:
             episodes.end_all(now, "detection was switched off")
         elif self._reference is not None:
             readings = [day, *self._behaviour.other_readings(hour)]
-            whole_since = np.where(self._feeds.doubted(now), now, self._feeds.whole_since(now))
+            whole_since = self._feeds.whole_since(now)
+            episodes.blame_feed(now, whole_since >= now, self._calendar.day)
+            whole_since = np.where(self._feeds.doubted(now), now, whole_since)
+            staged = self._stages_whole_since(now) + self._calendar.window
             for each in readings:
-                spoiled = each.start - self._calendar.window < self._stages_whole_since(now)
-                each.watched[FIRST_STRATUM:FIRST_VALUE] &= not spoiled
-            episodes.blame_feed(now, self._feeds.whole_since(now) >= now, self._calendar.day)
+                each.watched[FIRST_STRATUM:FIRST_VALUE] &= each.start >= staged
             if ends_day:
                 whole = [each for each in readings if each.end - each.start >= self._calendar.day]
                 episodes.review(now, whole, whole_since)
@@ -235,26 +237,3 @@ class DriftWatch(Stateful):
         self._episodes.end_all(now, reason)
         self._groups["rates"][:] = self._groups["fit"][:] = self._groups["shares"][:] = 0
         self._reference, self._usual_traffic = None, 0.0
-
-    def _write_behaviour(self, day: Reading, rows: np.ndarray) -> None:
-        each, strata = day.comparison, slice(FIRST_STRATUM, FIRST_VALUE)
-        row, task = np.nonzero(each.trials[rows])
-        unknown = ~each.referenced[EVERYONE, task]
-        unstaged = unknown | (row != EVERYONE) | ~each.referenced[strata][:, task].any(axis=0)
-        columns = {
-            "ts": np.full(len(row), day.end),
-            "task": pa.array(self._tasks).take(task),
-            **self._groups.names(row),
-            "trials": each.trials[row, task],
-            "labels": each.labels[row, task],
-            "expected": pa.array(each.expected[row, task], mask=unknown),
-            "by_stages": pa.array(each.expected[strata].sum(axis=0)[task], mask=unstaged),
-            "z": pa.array(each.z[row, task], mask=unknown),
-        }
-        self._lake.write("behaviour", pa.record_batch(columns))
-
-    def _write_stages(self, period: int, users: np.ndarray) -> None:
-        row, stage = np.nonzero(users * self._groups.of_users[:, None])
-        columns = {"period": np.full(len(row), period), **self._groups.names(row)}
-        columns |= {"stage": pa.array(STAGES).take(stage), "users": users[row, stage]}
-        self._lake.write("segment_stages", pa.record_batch(columns))
