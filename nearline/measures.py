@@ -55,7 +55,12 @@ class Measures:
         new, active = stages[0], _active(stages)
         thin, median = sum(row["thin"] for row in stages), new["active_median_impressions"]
         sentence = "No user has an event in the window."
-        if active:
+        if active and not thin:
+            sentence = (
+                f"No active user's evidence is thin. The median user has {median:g} impressions "
+                f"in the {self._lifecycle.window} window."
+            )
+        elif active:
             sentence = (
                 f"The evidence is thin for {thin:,} of {active:,} active users "
                 f"({thin / active:.0%}): with fewer than {self._lifecycle.prior_strength:g} "

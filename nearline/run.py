@@ -1,6 +1,6 @@
 """Reading a run, also while it is being written."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -54,6 +54,12 @@ class Run:
                     yield connection
             except duckdb.Error as error:
                 raise QueryError(str(error)) from error
+
+    @contextmanager
+    def querying(self, manifest: Manifest) -> Iterator[Callable[..., list[dict[str, Any]]]]:
+        """As `connect`, but gives a function from SQL and its parameters to rows."""
+        with self.connect(manifest) as connection:
+            yield lambda query, *parameters: select(connection, query, parameters).to_pylist()
 
 
 def select(

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from typing import Any
 
-import pyarrow as pa
+import numpy as np
 
 from features.stages import STAGES
 from nearline.config import from_plain
-from nearline.drift import read_verdict, rows_of
+from nearline.horizon import read_horizon
 from nearline.measures import Rows
-from nearline.run import Run, select
+from nearline.run import Run
+from nearline.verdict import read_verdict
 from stream.duration import NEVER, to_datetime
 from trainers.exploration.thompson import chance_of_being_best
 
@@ -27,8 +27,9 @@ class Summary:
     waiting: int  # impressions whose wait has not ended
     trainer: dict[str, Any]
     candidates: dict[str, int]  # for release: passed, held
-    verdict: str  # these three as in `Drift`
+    verdict: str  # these four as in `Verdict`
     headline: str
+    unchecked: list[str]
     open_alerts: Rows
     alerts: Rows  # those no longer open, and notices: kind, alerts, the last one's ts and detail
     # The metrics cover the last lifecycle window whose labels are all final, and what came after.
@@ -43,19 +44,18 @@ def summarise(run: Run) -> Summary:
     manifest = run.manifest()
     config = from_plain(manifest.config)
     final_through = manifest.labelled_through - config.feature_settings.hold
-    with run.connect(manifest) as connection:
-        rows = partial(rows_of, connection)
-        now = read_verdict(rows, manifest)
+    with run.querying(manifest) as rows:
+        horizon = read_horizon(rows, manifest, config.time.lateness)
+        now = read_verdict(rows, manifest, config, horizon)
 
         def best(machine: str) -> Rows:
-            arms = select(connection, f"FROM posteriors WHERE {machine} ORDER BY arm")
-            chances = chance_of_being_best(arms["alpha"].to_numpy(), arms["beta"].to_numpy())
-            arms = arms.append_column("best", pa.array(chances))
-            return arms.sort_by([("best", "descending")]).slice(0, _BEST_ARMS).to_pylist()
+            arms = rows(f"FROM posteriors WHERE {machine} ORDER BY arm")
+            shapes = (np.array([arm[name] for arm in arms]) for name in ("alpha", "beta"))
+            for arm, chance in zip(arms, chance_of_being_best(*shapes).tolist(), strict=True):
+                arm["best"] = chance
+            return sorted(arms, key=lambda arm: -arm["best"])[:_BEST_ARMS]
 
-        # Labels may run on for weeks after the last impression, when everyone looks dormant.
-        [shown] = rows("SELECT epoch_us(max(ts)) AS last FROM predictions")
-        last = manifest.labelled_through if shown["last"] is None else shown["last"]
+        last = horizon.shown_until or manifest.labelled_through
         since = min(final_through, last) - config.lifecycle.window
         # A live run's clock may not have started yet.
         start = to_datetime(since if since > NEVER // 2 else 0).replace(tzinfo=None)
@@ -76,6 +76,7 @@ def summarise(run: Run) -> Summary:
             candidates=manifest.candidates,
             verdict=now.verdict,
             headline=now.headline,
+            unchecked=now.unchecked,
             open_alerts=now.open_alerts,
             alerts=rows("""
                 SELECT kind, count(*) AS alerts, max(ts) AS ts, arg_max(detail, ts) AS detail
@@ -96,7 +97,7 @@ def summarise(run: Run) -> Summary:
             stages=rows(
                 """
                 SELECT period, stage, users, share, provisional FROM stage_counts
-                WHERE period = (SELECT max(period) FROM stage_counts WHERE epoch_us(period) <= ?)
+                WHERE period = (SELECT max(period) FROM stage_counts WHERE epoch_us(period) < ?)
                     AND users > 0
                 ORDER BY list_position(?, stage)
                 """,

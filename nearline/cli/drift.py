@@ -1,6 +1,7 @@
 """Say whether an alert is open, and compare users with the reference period.
 
-Exits with 0 if no alert is open and with 3 if one is; 1 is an error, and 2 a mistake of usage.
+Exits with 0 if no alert is open, with 3 if one is, and with 4 if a live trainer has died or is
+stuck. 1 is an error, and 2 a mistake of usage.
 Times are event times, in UTC unless they name a zone.
 
 examples:
@@ -15,7 +16,7 @@ from argparse import ArgumentParser, Namespace
 import nearline
 from stream.errors import ConfigError
 
-_ALERT = 3
+_ALERT, _STALE = 3, 4
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -37,6 +38,7 @@ def run(options: Namespace) -> int:
     import msgspec
 
     from nearline.cli.measures import print_drift
+    from nearline.verdict import STALE
 
     if options.reset:
         return _reset(options)
@@ -45,7 +47,9 @@ def run(options: Namespace) -> int:
         print(msgspec.json.encode(drift).decode())
     else:
         print_drift(drift)
-    return _ALERT if drift.open_alerts or drift.raised else 0
+    if drift.open_alerts or drift.raised:
+        return _ALERT
+    return _STALE if drift.verdict == STALE else 0
 
 
 def _reset(options: Namespace) -> int:

@@ -12,7 +12,7 @@ _COMPARED = ("now", "reference", "change", "PSI", "noise", "")
 
 def print_drift(drift: Drift) -> None:
     screen = Screen()
-    screen.verdict(drift.headline, drift.open_alerts)
+    screen.verdict(drift.headline, drift.open_alerts, drift.unchecked)
     if drift.clock:
         screen.line(f"The run's clock is at {time(drift.clock)}.")
     if drift.live_at:

@@ -36,9 +36,13 @@ class Screen:
             table.add_row(*map(_cell, row))
         self._console.print(table)
 
-    def verdict(self, headline: str, open_alerts: Sequence[dict[str, Any]]) -> None:
+    def verdict(
+        self, headline: str, open_alerts: Sequence[dict[str, Any]], unchecked: Iterable[str]
+    ) -> None:
         self.heading(headline, "bold red" if open_alerts else "bold")
         self.incidents(open_alerts)
+        for sentence in unchecked:
+            self.line(sentence)
 
     def incidents(self, rows: Iterable[dict[str, Any]]) -> None:
         for row in rows:

@@ -115,4 +115,4 @@ def _alerts(screen: Screen, summary: Summary) -> None:
         screen.heading("Resolved alerts and notices, and the last of each kind")
     for row in summary.alerts:
         screen.line(f"{row['alerts']:,} {row['kind']}, {time(row['ts'])}: {row['detail']}")
-    screen.verdict(summary.headline, summary.open_alerts)
+    screen.verdict(summary.headline, summary.open_alerts, summary.unchecked)

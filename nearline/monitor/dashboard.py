@@ -1,28 +1,32 @@
 """What the page shows of a run. It takes no lock, and reads each checkpoint once."""
 
 import threading
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nearline.config import from_plain
-from nearline.drift import EMPTY, read_drift, rows_of
+from nearline.drift import read_drift
 from nearline.monitor import users
 from nearline.monitor.arms import best_arms
 from nearline.monitor.history import History
 from nearline.monitor.releases import recent_releases
 from nearline.ownership import MARK, PLAN
 from nearline.run import Run
-from stream.duration import MINUTE, SECOND, to_datetime, wall_time
+from nearline.verdict import EMPTY, is_stale
+from stream.duration import SECOND, to_datetime, wall_time
 from stream.errors import RunError
 from trainers.checkpoints import Checkpoints, Manifest
 from trainers.releases.store import Store
 
 Data = dict[str, Any]
 
-# A live run is stale once it has missed this many checkpoints, and this much time has passed.
-_MISSED, _QUIET = 4, 3 * MINUTE
 _MOST_OPEN = 50
+_NO_CHECKPOINT = {
+    "state": EMPTY,
+    "headline": "The run has no checkpoint yet.",
+    "open": [],
+    "unchecked": [],
+}
 
 
 class Dashboard:
@@ -41,21 +45,19 @@ class Dashboard:
             manifest, now = self._checkpoints.latest(), wall_time()
             always = {"name": self.path.resolve().name, "live": (self.path / PLAN).exists()}
             if manifest is None:
-                headline = "The run has no checkpoint yet."
-                return always | {"verdict": {"state": EMPTY, "headline": headline, "open": []}}
-            pace = manifest.trainer["throughput"]
-            saved = pace["wall"]
+                return always | {"verdict": _NO_CHECKPOINT}
+            saved = manifest.trainer["throughput"]["wall"]
+            stale = is_stale(manifest, from_plain(manifest.config))
             # An exclusion changes the views without a checkpoint, and renames a file in the run.
-            version = f"{manifest.number}-{saved}-{self.path.stat().st_mtime_ns}"
+            version = f"{manifest.number}-{saved}-{stale}-{self.path.stat().st_mtime_ns}"
             if self._summed["version"] != version:
                 self._summed = self._sum_up(manifest) | {"version": version}
-            patience = max(_QUIET, _MISSED * from_plain(manifest.config).checkpoints.every)
             return {
                 **self._summed,
                 **always,
                 "now": to_datetime(now),
                 "age": max(now - saved, 0) / SECOND,
-                "stale": pace["live"] and now - saved > patience,
+                "stale": stale,
                 "releases": recent_releases(self._store) | manifest.candidates,
             }
 
@@ -63,34 +65,36 @@ class Dashboard:
         """As in `some_users`, with this user or with none."""
         with self._looking:
             manifest = self._run.manifest()
-            with self._run.connect(manifest) as connection:
-                return users.one(History(partial(rows_of, connection), manifest), user_id)
+            with self._run.querying(manifest) as query:
+                return users.one(History(query, manifest), user_id)
 
     def some_users(self) -> tuple[list, bool]:
         """The stage histories that a file has room for, and whether those are all."""
         if (manifest := self._checkpoints.latest()) is None:
             return [], True
-        with self._run.connect(manifest) as connection:
-            return users.most_active(History(partial(rows_of, connection), manifest))
+        with self._run.querying(manifest) as query:
+            return users.most_active(History(query, manifest))
 
     def _sum_up(self, manifest: Manifest) -> Data:
-        with self._run.connect(manifest) as connection:
-            drift = read_drift(connection, manifest)
+        with self._run.querying(manifest) as query:
+            history = History(query, manifest)
+            config = history.config
+            drift = read_drift(query, manifest, config, history.horizon)
             verdict = {
                 "state": drift.verdict,
                 "headline": drift.headline,
+                "unchecked": drift.unchecked,
                 "open": drift.open_alerts[:_MOST_OPEN],
                 "count": len(drift.open_alerts),
                 "ready_at": drift.ready_at,
                 "evidence": drift.evidence,
                 "rejected": manifest.rejected,
             }
-            history = History(partial(rows_of, connection), manifest)
-            config = history.config
             compared = ("period", "complete", "reference", "time_in_stage", "measures", "segments")
             return {
                 "verdict": verdict,
-                "clock": drift.clock and min(drift.clock, history.end),
+                "clock": drift.clock,
+                "end": history.end,
                 "period": config.lifecycle.period / SECOND,
                 "window": config.lifecycle.window / SECOND,
                 "periods": history.periods,
@@ -105,8 +109,8 @@ class Dashboard:
                     "distributions": history.distributions(drift.period, drift.reference),
                 },
                 "behaviour": {"latest": drift.behaviour, "lines": history.behaviour(drift)},
-                "quality": history.quality(drift.period),
-                "arms": best_arms(history.query),
+                "quality": history.quality(drift.period) | {"judged": manifest.trainer["decay"]},
+                "arms": best_arms(query),
                 "feeds": {
                     **history.traffic(),
                     "events": sum(sum(tally.values()) for tally in manifest.events.values()),

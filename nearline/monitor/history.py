@@ -4,11 +4,13 @@ from datetime import datetime, timedelta
 
 from nearline.config import from_plain
 from nearline.drift import Drift
+from nearline.horizon import read_horizon
 from nearline.measures import Query, Row, Rows
-from stream.duration import DAY, HOUR, MINUTE, NEVER, SECOND, to_datetime
+from stream.duration import DAY, HOUR, MINUTE, SECOND, to_datetime
 from trainers.checkpoints import Manifest
 
 _PERIODS, _FLOW_PERIODS, _FEWEST_PERIODS = 200, 31, 14
+_AFTER = 7  # periods that are shown after the last impression
 _POINTS = 400  # of a line
 _SCORED = 360  # periods times models times tasks
 _ALERTS, _REASONS = 200, 20
@@ -20,18 +22,21 @@ _WIDTHS = (SECOND, 10 * SECOND, MINUTE, 5 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12
 
 
 class History:
-    """The last `periods` periods, from `start`. A line is a row of lists, in the order of time."""
+    """The periods from `start` to `end`. A line is a row of lists, in the order of time."""
 
     periods = _PERIODS
 
     def __init__(self, query: Query, manifest: Manifest) -> None:
         self.query, self.config = query, from_plain(manifest.config)
+        self.horizon = read_horizon(query, manifest, self.config.time.lateness)
         self._period = int(self.config.lifecycle.period)
-        self._clock = manifest.clock if manifest.clock > NEVER // 2 else 0
-        self.start = self._back(_PERIODS)
-        # A few records that are dated far ahead do not move the clock, nor should they a chart.
-        self.end = _time(self._clock + self.config.time.lateness + 1)
-        self._recent = min(self.start, _time(self._clock - 2 * DAY))  # for tables of hours
+        self._clock = self.horizon.clock or 0
+        self._shown = self.horizon.shown_until or self._clock
+        # A clock that runs on with no impressions must not push them all out of the charts.
+        self._end = min(self._clock, self._shown + _AFTER * self._period)
+        self.start, self.end = self._back(_PERIODS), _time(self._end)
+        # Tables of hours show the whole silence.
+        self._hours = min(self.start, _time(self._end - 2 * DAY)), _time(self._clock)
 
     def alerts(self) -> Row:
         """The open ones, and then the newest."""
@@ -77,7 +82,8 @@ class History:
 
     def behaviour(self, drift: Drift) -> Rows:
         """Everyone's rates, and those of the groups that are now furthest from the reference."""
-        width = _width(self._span("behaviour", "ts", self.start, self.end), HOUR)
+        times = self.start, _time(self._shown)
+        width = _width(self._span("behaviour", "ts", *times), HOUR)
         return self.query(
             f"""
             SELECT task, field, value, {_lists("ts", "rate", "usual", "predicted")} FROM (
@@ -89,8 +95,7 @@ class History:
             )
             GROUP BY task, field, value
             """,
-            self.start,
-            self.end,
+            *times,
             [[row["task"], row["field"], row["value"]] for row in drift.behaviour] or [[""]],
         )
 
@@ -101,23 +106,27 @@ class History:
         figures = ("impressions", "positives", "auc", "calibration", "log_loss")
         rounded = ", ".join(f"round({name}, 5) AS {name}" for name in figures)
         rows = f"SELECT scope, model, task, stage, period, {rounded} FROM quality_since(?)"
-        last = _time(self._clock - config.feature_settings.hold)
+        last = _time(min(self._clock - config.feature_settings.hold, self._shown))
         since = min(last, period or last) - timedelta(microseconds=config.lifecycle.window)
+        [first] = self.query(
+            "SELECT min(start_ts) AS since FROM score_counts WHERE start_ts >= ?", since
+        )
         return {
             "lines": self.query(
                 f"""
                 SELECT model, task, stage, {_lists("period", "auc", "calibration", "log_loss")}
-                FROM ({rows}) WHERE period IS NOT NULL GROUP BY model, task, stage
+                FROM ({rows}) WHERE period <= ? GROUP BY model, task, stage
                 """,
                 self._back(min(periods, _PERIODS)),
+                self.end,
             ),
             "pooled": self.query(f"{rows} WHERE period IS NULL", since),
-            "since": since,
+            "since": first["since"],
         }
 
     def traffic(self) -> Row:
         """Events by type, and rejects as no type, in each `width` seconds that had any."""
-        width = _width(self._span(_RECORDS, "hour", self._recent, self.end), HOUR)
+        width = _width(self._span(_RECORDS, "hour", *self._hours), HOUR)
         lines = self.query(
             f"""
             SELECT type, {_lists("ts", "events")} FROM (
@@ -127,8 +136,7 @@ class History:
             )
             GROUP BY type
             """,
-            self._recent,
-            self.end,
+            *self._hours,
         )
         return {"width": width // SECOND, "traffic": lines}
 
@@ -139,7 +147,7 @@ class History:
                 arg_max(example, hour) AS example
             FROM rejects WHERE hour >= ? GROUP BY reason ORDER BY 2 DESC, 1 LIMIT {_REASONS}
             """,
-            self._recent,
+            self._hours[0],
         )
 
     def speed(self) -> Row:
@@ -160,7 +168,7 @@ class History:
         return {name: values or [] for name, values in lines.items()}
 
     def _back(self, periods: int) -> datetime:
-        return _time((self._clock // self._period - periods + 1) * self._period)
+        return _time((self._end // self._period - periods + 1) * self._period)
 
     def _span(self, table: str, time: str, start: datetime, end: datetime) -> int:
         """From the table's first row in that time to its end."""

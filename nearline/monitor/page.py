@@ -37,10 +37,10 @@ def plotly_js() -> str:
 
 
 def _page(data: dict[str, Any] | None, users: object, library: str, policy: str) -> str:
-    verdict = data and data["verdict"]
-    sentences = (
-        [verdict["headline"], *(row["detail"] for row in verdict["open"])] if verdict else []
-    )
+    sentences = []
+    if verdict := data and data["verdict"]:
+        alerts = [row["detail"] for row in verdict["open"]]
+        sentences = [verdict["headline"], *alerts, *verdict["unchecked"]]
     return Template(_read("page.html")).substitute(
         policy=policy,
         style=_read("page.css"),

@@ -6,8 +6,13 @@ const MARKERS = ["circle", "diamond", "square", "cross", "triangle-up", "x", "st
 const GLYPHS = ["●", "◆", "■", "✚", "▲", "✖", "★"];
 const DASHES = ["solid", "dash", "dot", "dashdot", "longdash", "longdashdot", "2px,7px"];
 
+// Reading a style makes the browser work out all that have changed, so each is read once a theme.
+const DARK = matchMedia("(prefers-color-scheme: dark)");
+const colours = {};
 const colour = (name) =>
-  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+  (colours[`${name} ${DARK.matches}`] ??= getComputedStyle(document.documentElement)
+    .getPropertyValue(`--${name}`)
+    .trim());
 const seriesColour = (series) => colour(`s${series % MARKERS.length}`);
 const isNarrow = () => matchMedia("(max-width: 560px)").matches;
 
@@ -59,11 +64,16 @@ function rule(time, tone, dash) {
   return { ...where, line: { color: colour(tone), width: 1.2, dash } };
 }
 
+const hasPoints = (traces) =>
+  traces.some((trace) => (trace.y ?? trace.link.value).some(Number.isFinite));
+
 // A chart over time, with a flag where each alert of `kinds` opened and a band while it was open.
 function timeChart(id, data, kinds, traces, layout, otherwise) {
   const first = traces.map((trace) => trace.x[0]).sort()[0];
+  const last = [data.end, ...traces.flatMap((trace) => trace.x.slice(-1))].sort().at(-1);
+  const isWithin = (time) => first <= time && epoch(time) <= epoch(last) + data.period;
   const alerts = data.alerts.rows.filter(
-    (alert) => !alert.notice && alert.opened >= first && (!kinds || kinds.includes(alert.kind)),
+    (alert) => !alert.notice && isWithin(alert.opened) && (!kinds || kinds.includes(alert.kind)),
   );
   const flags = {
     type: "scatter",
@@ -78,7 +88,7 @@ function timeChart(id, data, kinds, traces, layout, otherwise) {
     marker: { color: colour("bad"), size: 12, symbol: "triangle-down" },
   };
   const shapes = alerts.flatMap((alert) => [
-    band(alert.opened, alert.resolved ?? data.clock, "bad", 0.07),
+    band(alert.opened, [alert.resolved ?? last, last].sort()[0], "bad", 0.07),
     rule(alert.opened, "bad", "solid"),
   ]);
   // Around a single time, Plotly would show a millisecond.
@@ -93,7 +103,7 @@ function timeChart(id, data, kinds, traces, layout, otherwise) {
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     shapes: [...(layout.shapes ?? []), ...shapes],
   };
-  chart(id, alerts.length ? [...traces, flags] : traces, timed, otherwise);
+  chart(id, alerts.length && hasPoints(traces) ? [...traces, flags] : traces, timed, otherwise);
 }
 
 // The charts that wait to be drawn, by id. Each has a turn of its own, so the page keeps answering.
@@ -117,8 +127,14 @@ function drawSoon() {
   else addEventListener("load", drawSoon);
 }
 
+function isInView(target) {
+  const { top, bottom } = target.getBoundingClientRect();
+  return bottom > 0 && top < innerHeight;
+}
+
 function drawNext() {
-  const [[id, job] = []] = undrawn;
+  const waiting = [...undrawn];
+  const [id, job] = waiting.find(([each]) => isInView(byId(each))) ?? waiting[0] ?? [];
   undrawn.delete(id);
   if (undrawn.size) drawSoon();
   else document.body.ariaBusy = "false";
@@ -127,7 +143,7 @@ function drawNext() {
 }
 
 function draw(target, traces, layout, otherwise) {
-  const blank = !traces.some((trace) => trace.x?.length || trace.link?.value.length);
+  const blank = !hasPoints(traces);
   if (blank || target.classList.contains("blank")) {
     Plotly.purge(target);
     target.replaceChildren(blank ? otherwise : "");
@@ -146,7 +162,8 @@ function draw(target, traces, layout, otherwise) {
     font: { family: getComputedStyle(target).fontFamily, size: 11.5, color: colour("faint") },
     paper_bgcolor: colour("card"),
     plot_bgcolor: colour("card"),
-    margin: { l: 44, r: 10, t: 12, b: 38 },
+    // With room for the usual labels and legend, since Plotly draws twice if it has to make more.
+    margin: { l: 52, r: 16, t: layout.showlegend === false ? 12 : 42, b: 40 },
     showlegend: true,
     legend: { orientation: "h", x: 0, y: 1.04, yanchor: "bottom", maxheight: 0.35 },
     hoverlabel: {

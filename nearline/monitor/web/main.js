@@ -98,7 +98,7 @@ addEventListener("resize", () => {
   if (shown && width !== innerWidth) showAll();
   width = innerWidth;
 });
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => shown && showAll());
+DARK.addEventListener("change", () => shown && showAll());
 
 if (isFile) showAll();
 else refresh();

@@ -4,7 +4,7 @@
 const FEW_LABELS = 30;
 
 function showQuality(data) {
-  const { lines, pooled, since } = data.quality;
+  const { lines, pooled, since, judged } = data.quality;
   const task = choice(
     "model-task",
     data.tasks.map((name) => [name, name]),
@@ -39,7 +39,7 @@ function showQuality(data) {
     ["auc_decay", "calibration_drift"],
     traces,
     layout,
-    "No label of this task is final yet.",
+    traces.length ? "It takes both positives and negatives." : "No label of this task is final yet.",
   );
 
   const isFew = (row) => Math.min(row.positives, row.impressions - row.positives) < FEW_LABELS;
@@ -66,10 +66,11 @@ function showQuality(data) {
   const few = rows.some(isFew)
     ? ` * Fewer than ${FEW_LABELS} positives or negatives: mostly noise.`
     : "";
+  const unwatched = judged[task] === "watching" ? "" : ` No decay alert for now: ${judged[task]}.`;
   fill(
     "quality-note",
     rows.length
-      ? `Final labels from ${periodName(data, since)} on. Calibration is predicted over observed, and 1 is right.${few}`
+      ? `Final labels from ${minute(since)} UTC on. Calibration is predicted over observed, and 1 is right.${few}${unwatched}`
       : "",
   );
 }

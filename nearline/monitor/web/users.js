@@ -30,7 +30,7 @@ async function lookUp(id) {
   const missing =
     shown.users?.all === false
       ? "is not among the users in this file"
-      : `has no stage in the last ${shown.periods} periods`;
+      : `has no stage in the last ${shown.periods} periods. A user gets one when a period ends`;
   fill("user-answer", answer instanceof Error ? failure(answer) : `“${id}” ${missing}.`);
   showLookup(shown);
   drawSoon();

@@ -3,6 +3,7 @@
 const STATES = {
   alerting: ["bad", "!"],
   steady: ["good", "✓", "All clear"],
+  unchecked: ["wait", "?", "No open alert"],
   warming_up: ["wait", "…", "Warming up"],
   empty: ["none", "∅", "Nothing to show yet"],
   stale: ["wait", "?", "Out of date"],
@@ -12,8 +13,9 @@ function showVerdict(data) {
   const { verdict } = data;
   // That all was well a while ago must not pass for all being well.
   const isOld = data.stale && verdict.state !== "alerting";
+  const isUnsure = verdict.state === "steady" && verdict.unchecked.length;
   const [tone, sign, title = several(verdict.count, "open alert")] =
-    STATES[isOld ? "stale" : verdict.state];
+    STATES[isOld ? "stale" : isUnsure ? "unchecked" : verdict.state];
   byId("verdict").className = `card ${tone}`;
   document.title = `${title} · ${data.name} · nearline`;
   fill("name", data.name);
@@ -25,8 +27,8 @@ function showVerdict(data) {
     .sort()
     .at(-1);
   const headline = [
-    isOld && "When last known:",
-    verdict.headline,
+    isOld && verdict.state !== "stale" && "When last known:",
+    (isOld || !isUnsure) && verdict.headline,
     ended && `The last alert resolved at ${minute(ended)} UTC.`,
   ];
   fill("headline", verdict.open.length ? "" : headline.filter(Boolean).join(" "));
@@ -35,6 +37,11 @@ function showVerdict(data) {
     "open",
     ...verdict.open.map(alertItem),
     more > 0 ? element("li", "", `And ${count(more)} more.`) : null,
+  );
+  fill(
+    "unchecked",
+    verdict.unchecked.length ? badge("wait", "not checked") : null,
+    verdict.unchecked.join(" "),
   );
   const warming =
     verdict.count && verdict.ready_at
@@ -57,7 +64,7 @@ function asOf(data) {
   const saved =
     data.live && data.now && !data.trouble && `checkpoint ${span(Math.round(data.age))} old`;
   return [
-    data.live ? "Live run" : data.now && "Replay",
+    data.live ? "Kafka run" : data.now && "Replay",
     data.clock && `events up to ${minute(data.clock)} UTC`,
     saved,
     isFile && data.now && `report written ${minute(data.now)} UTC`,

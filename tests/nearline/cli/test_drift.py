@@ -9,7 +9,7 @@ import pytest
 
 import nearline
 from nearline.cli.summary import print_summary
-from stream.duration import DAY, HOUR, NEVER
+from stream.duration import DAY, HOUR, NEVER, wall_time
 from tests.nearline.forged import forging
 from tests.nearline.replays import START, config, event, rows
 from trainers.monitoring.alerts import Alerts
@@ -26,8 +26,7 @@ def at(days, hours=0):
 def resolved(shop_run, tmp_path_factory):
     """The run's clock is at the end of 5 January, and the alert was raised on the 4th at noon."""
     folder = tmp_path_factory.mktemp("resolved") / "run"
-    with forging(shop_run, folder) as (lake, manifest):
-        manifest.trainer["throughput"] = {"live": True, "wall": at(40)}
+    with forging(shop_run, folder) as (lake, _):
         alerts = Alerts(lake)
         alerts.open(at(3, 12), "stage_drift", "Students click less.", "segment=students")
         alerts.resolve(at(3, 18), "stage_drift", "They are back.", "segment=students")
@@ -104,7 +103,6 @@ def test_a_resolved_alert_and_a_notice_leave_the_run_steady(command, resolved):
     status, out, _ = command("drift", resolved, "--json")
     drift = json.loads(out)
     assert (status, drift["verdict"], drift["raised"]) == (0, "steady", [])
-    assert drift["live_at"] == "2026-02-10T00:00:00"
     assert [row["resolution"] for row in drift["resolved_alerts"]] == ["They are back."]
 
 
@@ -124,7 +122,7 @@ def test_a_mistake_is_not_taken_for_an_alert(command, alerting, options, message
 
 def test_a_short_log_is_warming_up(command, learn):
     for ts, close, expected in (
-        (0, False, ["until a full window has passed", "No measures yet"]),
+        (0, False, ["until 2026-01-03 00:00 UTC", "No measures yet"]),
         (1000, True, ["unfinished period from 2026-01-01 00:00 UTC", "thin for 1 of 1 active"]),
         (25 * HOUR // 1000, False, ["until 2026-01-03 00:00 UTC", "00:00 UTC, provisional"]),
     ):
@@ -147,10 +145,19 @@ def test_a_reset_warms_up_again(command, shop_run, tmp_path):
     assert (drift.verdict, drift.ready_at) == ("warming_up", datetime(2026, 1, 6))
 
 
-def test_labels_that_run_on_after_the_impressions_do_not_choose_the_period(command, learn):
-    log = [event("impression", 0), event("purchase", 6 * DAY // 1000, "bob")]
-    drift = json.loads(command("drift", learn(log, settings=PLAIN).path, "--json").out)
-    assert drift["period"] == "2026-01-01T00:00:00"
+def test_a_trainer_that_has_died_exits_with_4(command, shop_run, tmp_path):
+    def told(wall, live):
+        with forging(shop_run, folder := tmp_path / f"{wall}-{live}") as (_, manifest):
+            manifest.trainer["throughput"] = {"live": live, "wall": wall, "topics": {}}
+        status, out, _ = command("drift", folder, "--json")
+        return status, json.loads(out)
+
+    status, dead = told(at(-40), live=True)
+    assert (status, dead["verdict"], dead["live_at"]) == (4, "stale", "2025-11-22T00:00:00")
+    stopped = "No trainer is following the topics."
+    for wall, live in ((wall_time(), True), (at(-40), False)):
+        status, drift = told(wall, live)
+        assert (status, drift["verdict"], stopped in drift["unchecked"]) == (0, "steady", not live)
 
 
 def test_the_command_does_not_load_torch(alerting):

@@ -29,13 +29,18 @@ def chromium():
 
 
 def drawn(page):
-    page.locator("body[aria-busy=false]").wait_for()
+    """Also with no look-up under way. Playwright's own waits look only every half second."""
+    page.wait_for_function(
+        """() => document.body.ariaBusy === "false"
+        && document.getElementById("user-answer").textContent !== "Looking…"
+    """,
+        polling=20,
+    )
 
 
 def look_up(page, user):
     page.fill("#user", user)
     page.press("#user", "Enter")
-    page.locator("#user-answer", has_not_text="Looking…").wait_for()
     drawn(page)
     return page.text_content("#user-answer")
 

@@ -1,5 +1,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from unittest.mock import patch
 
 import msgspec
@@ -8,6 +9,7 @@ import pytest
 import nearline
 from nearline.monitor.dashboard import Dashboard
 from nearline.ownership import make_folder, own
+from nearline.summary import summarise
 from tests.nearline.replays import DAY, HOUR, config, event, rows, write_log
 from trainers.checkpoints import Checkpoints
 
@@ -99,12 +101,23 @@ def test_an_old_run_has_no_more_to_send_than_its_last_periods(learn):
     assert long < 1.05 * short
 
 
-def test_a_record_dated_far_ahead_does_not_move_the_charts(learn):
+@pytest.mark.parametrize("kind", ["impression", "purchase"])
+def test_records_far_after_the_rest_do_not_move_the_charts(learn, kind):
+    """One stray does not move the run's clock, and thirty labels do."""
     records = [event("impression", step * DAY // 100) for step in range(250)]
-    run = learn([*records, event("impression", 300 * DAY)], settings=config(features={}))
+    far = [event(kind, 300 * DAY + step) for step in range(1 if kind == "impression" else 30)]
+    run = learn(records + far, settings=config(features={}, trainer={"tick": "1d"}))
     data = Dashboard(run.path).data()
-    [line] = data["feeds"]["traffic"]
-    assert (sum(line["events"]), data["feeds"]["width"]) == (250, 3600)
-    assert (
-        f"{data['clock']:%F}" == f"{max(data['stages']['shares'][0]['period']):%F}" == "2026-01-03"
-    )
+    [line] = [each for each in data["feeds"]["traffic"] if each["type"] == "impression"]
+    clock, width = ("2026-01-03", 3600) if kind == "impression" else ("2026-10-28", 86400)
+    assert (f"{data['clock']:%F}", data["feeds"]["width"]) == (clock, width)
+    assert sum(line["events"]) == 250
+    assert f"{data['stages']['period']:%F}" == "2026-01-03"
+    assert data["verdict"]["evidence"]["active"] == 1
+    assert f"{data['stages']['shares'][0]['period'][0]:%F}" == "2026-01-01"
+    assert data["quality"]["lines"] and data["quality"]["since"] >= datetime(2026, 1, 1)
+    # With a window of two days, behaviour is over the trailing eight hours.
+    assert [row["trials"] for row in data["behaviour"]["latest"]] == [33]
+    assert [f"{row['period']:%F}" for row in summarise(run).stages] == ["2026-01-03"]
+    silent = "Few impressions or none have come since 2026-01-03 12:00 UTC."
+    assert (silent in data["verdict"]["unchecked"]) == (kind == "purchase")

@@ -1,11 +1,13 @@
 """The page and the file in Chromium. Each load takes a second, so the tests are few and long."""
 
+import os
 import time
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
 
+from nearline import verdict
 from nearline.config import to_plain
 from nearline.engine import Engine
 from nearline.monitor import dashboard, users
@@ -89,11 +91,11 @@ def assert_shows_all_as_text(page, run):
     shown = page.text_content("#shares-chart .hoverlayer")
     assert SENTENCE.replace(" ", "") in shown.replace(" ", "")
 
+    staged = rows(run, "SELECT user_id, stage, impressions::TEXT FROM stages ORDER BY period DESC")
     for user in HOSTILE:
         assert look_up(page, f"{user} ").startswith(f"{user} is ")
-        query = "SELECT stage, impressions::TEXT FROM stages WHERE user_id = ? ORDER BY period DESC"
-        history = [(row[1][1:].strip(), row[2]) for row in cells(page, "user-table")]
-        assert history == rows(run, query, user)
+        history = [(user, row[1][1:].strip(), row[2]) for row in cells(page, "user-table")]
+        assert history == [row for row in staged if row[0] == user]
     assert look_up(page, "' OR 1=1 --").startswith("“' OR 1=1 --” has no stage")
     assert not page.locator("main :is(script, img, a)").count()
     assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
@@ -150,13 +152,16 @@ def test_the_page_follows_a_run_from_nothing_and_keeps_the_readers_place(
         assert page.text_content("#headline") == "No events yet."
 
         learn(until(1.5))
+        page.clock.install()
         page.evaluate("refresh()")
         expect(state).to_have_text("Warming up")
         assert "until 2026-01-03 00:00 UTC" in page.text_content("#headline")
 
         learn(until(3.5, since=1.5))
         # This once, it is left to ask by itself.
-        expect(state).to_have_text("All clear")
+        page.clock.fast_forward(5000)
+        expect(state).to_have_text("No open alert")
+        expect(page.locator("#unchecked")).to_contain_text("not judged on click: warming up")
         drawn(page)
         page.fill("#user", "half an i")
         page.select_option("#model-metric", "log_loss")
@@ -180,7 +185,8 @@ def test_the_page_follows_a_run_from_nothing_and_keeps_the_readers_place(
             live = dashboard.Checkpoints(run).latest()
             live.trainer["throughput"]["live"] = True
             later.setattr(dashboard.Checkpoints, "latest", lambda _: live)
-            later.setattr(dashboard, "wall_time", lambda: int(1e6 * (time.time() + 3 * 3600)))
+            for module in (dashboard, verdict):
+                later.setattr(module, "wall_time", lambda: int(1e6 * (time.time() + 3 * 3600)))
             page.evaluate("refresh()")
             expect(trouble).to_contain_text("saved nothing for 3 h")
             expect(state).to_have_text("Out of date")
@@ -192,6 +198,8 @@ def test_the_page_follows_a_run_from_nothing_and_keeps_the_readers_place(
         expect(trouble).to_contain_text("The server cannot be reached.")
         expect(state).to_have_text("Out of date")
         page.context.set_offline(False)
+        monkeypatch.setattr(verdict, "_unchecked", lambda *_: [])
+        os.utime(run)
         page.evaluate("refresh()")
         expect(state).to_have_text("All clear")
 
