@@ -31,7 +31,7 @@ class StageRule(Stateful):
     they freeze, since thresholds that kept following would hold the shares still and hide drift.
     """
 
-    saved = ("priors", "thresholds", "reference", "start", "_most_users")
+    saved = ("priors", "thresholds", "reference", "start", "_most_users", "_lapsed")
 
     def __init__(self, settings: FeatureSettings) -> None:
         self._lifecycle = settings.lifecycle
@@ -56,6 +56,7 @@ class StageRule(Stateful):
         self.reference: int | None = None  # the period at which they froze
         self.start: int | None = None  # a reference needs a full window from this time on
         self._most_users = 0
+        self._lapsed = False  # the window has emptied before there was a reference
 
     def stages(self, window: np.ndarray, seen: np.ndarray | bool = True) -> np.ndarray:
         """The index in `STAGES` of each user. One who was never `seen` is new."""
@@ -81,11 +82,15 @@ class StageRule(Stateful):
 
     def fit(self, period: int, window: np.ndarray, first_seen: np.ndarray) -> None:
         """Take priors and thresholds from a period's summary of all users, unless frozen."""
-        self.begin(int(first_seen.min()))
+        if not self._most_users:
+            # Anonymous impressions may have come long before the first user.
+            first = int(first_seen.min())
+            self.start = first if self.start is None else max(self.start, first)
         window = window[window[:, ACTIVE_PERIODS] > 0]
         # A few records with wrong dates would otherwise set the thresholds for good.
-        if 0 < _SURGE * self._most_users <= len(window):
+        if self._lapsed or 0 < _SURGE * self._most_users <= len(window):
             self.start, self.reference = period, None
+        self._lapsed = self.reference is None and not len(window)
         self._most_users = max(self._most_users, len(window))
         if self.reference is not None or not len(window):
             return

@@ -186,7 +186,9 @@ class Trainer(Stateful):
         # Until its period is complete, a fit is only for the lake, and must not reach a release.
         rule = self.stages if complete else deepcopy(self.stages)
         rule.fit(period, window, column(summary, "first_seen"))
-        if rule.reference == period and self.outages.spoil_stages(period):
+        # A window that ends in a period with no users has run past a log's end, or into a gap.
+        is_idle = column(summary, "last_seen").max() < period
+        if rule.reference == period and (is_idle or self.outages.spoil_stages(period)):
             rule.reference = None
         users, stages = hash_text(summary["user_id"]), rule.stages(window)
         self.census.take(summary, users, stages, rule, complete)

@@ -15,7 +15,7 @@ from trainers.outages.ranges import OPEN
 
 KIND, IMPRESSIONS = "topic_silent", "impression"
 
-# A log goes on after a hole if it has this many more impressions. Fewer have wrong dates.
+# A hole has at least this many impressions on each side. Fewer have wrong dates.
 _GOES_ON = 10
 # The labels that straggle in after a log's last impression are fewer than this share of the usual.
 _STRAGGLERS = 0.1
@@ -30,7 +30,7 @@ class Silences(Stateful):
     back. On Kafka, which has no end, it is told at once.
     """
 
-    saved = ("_rhythms", "_usual", "_hole", "_told")
+    saved = ("_rhythms", "_usual", "_hole", "_told", "_shown")
 
     def __init__(
         self, least: int, features: FeatureSettings, pauses: Pauses, alerts: Alerts
@@ -43,6 +43,7 @@ class Silences(Stateful):
         self._usual = [0.0, 0.0, 0.0]  # events of tasks with no parent, their organic ones, time
         self._hole = [NEVER, 0, 0, 0, 0]  # its start, limit, end, `longest`, and impressions since
         self._told = [False] * len(self._types)
+        self._shown = 0  # impressions
         self._found: list[list[int]] = []  # each one's type, when it was told, and its end
         # The types whose topic has an alert of its own.
         self.explained: Collection[str] = ()
@@ -61,7 +62,7 @@ class Silences(Stateful):
     def pass_time(self, end: int) -> None:
         """The clock of a stream that has no end has come to the end of a tick."""
         rhythm = self._rhythms[0]
-        if rhythm.last > NEVER and (due := rhythm.last + self._limit()) <= end:
+        if self._shown >= _GOES_ON and (due := rhythm.last + self._limit()) <= end:
             self._tell(0, due, due, "")
 
     def whole_since(self, now: int) -> np.ndarray:
@@ -89,7 +90,7 @@ class Silences(Stateful):
         alone, length = sum(organic[1 + k] for k in self._roots), end - rhythm.last
         if events[0]:
             is_hole = rhythm.last > NEVER and length > self._limit()
-            if is_hole and not self._told[0]:
+            if is_hole and not self._told[0] and self._shown >= _GOES_ON:
                 self._hole = [rhythm.last, self._limit(), end, rhythm.longest, 0]
             if is_hole or self._told[0]:
                 for each in self._rhythms[1:]:
@@ -99,6 +100,7 @@ class Silences(Stateful):
                 usual[:] = (
                     a * share + b for a, b in zip(usual, (labels, alone, length), strict=True)
                 )
+            self._shown += events[0]
             self._tell_hole(end, events[0])
             self._hear(0, end, alarming=is_hole)
         elif rhythm.last > NEVER:
