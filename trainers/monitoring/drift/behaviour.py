@@ -9,6 +9,8 @@ from features.settings import FeatureSettings
 from stream.duration import DAY
 from stream.hashing import NO_KEY, mix
 from stream.kernel import inline, kernel
+from trainers.monitoring.drift.catalogue import LOTS as ITEM_LOTS
+from trainers.monitoring.drift.catalogue import Catalogue
 from trainers.monitoring.drift.comparison import (
     DISPERSION,
     LABELS,
@@ -45,6 +47,7 @@ class Calendar:
         self.window = int(features.lifecycle.window)
         self.hour = max((DAY if self.window >= 3 * DAY else self.window // 6) // HOURS, 1)
         self.day = HOURS * self.hour
+        self.cycle = DAY * (self.window >= DAY)  # the least time over which everyone is judged
         self.days = min(max(self.window // self.day, 1), _MOST_DAYS)
         windows = np.array([task.window for task in features.layout.tasks.values()])
         self.horizons = np.maximum(np.minimum(windows, _AHEAD * self.hour), features.wait)
@@ -71,28 +74,32 @@ class Behaviour:
         self._features, self._groups, self._least = features, groups, least
         self._tasks, self._parents = list(features.layout.tasks), np.array(features.layout.parents)
         self.calendar = Calendar(features)
+        # A reference's days may have ended up to a day ago.
+        self.catalogue = Catalogue(len(self._tasks), (self.calendar.days + 1) * HOURS, _AHEAD + 2)
 
     def count(
         self,
         outcomes: np.ndarray,
         at: np.ndarray,
-        users: np.ndarray,
+        keys: np.ndarray,
         strata: np.ndarray,
         rows: np.ndarray,
     ) -> None:
+        """`keys` are each outcome's user and item."""
         rules = (self.calendar.horizons, self._parents, self.calendar.hour, self._features.lateness)
         groups = self._groups
-        state = (groups["hours"], groups["fit"], groups["rates"])
-        _count(outcomes, at, users, strata, rows, state, rules)
+        state = (groups["hours"], groups["fit"], groups["rates"], self.catalogue.hours)
+        _count(outcomes, at, keys, strata, rows, state, rules)
 
     def close(self, hour: int) -> None:
         if (hour + 1) % HOURS == 0:
             days = self._groups["days"]
             days[:, hour // HOURS % self.calendar.days] = self._hours(hour, HOURS).sum(axis=1)
         self._groups["hours"][:, (hour - HOURS) % _RING] = 0
+        self.catalogue.close(hour)
 
     def is_empty(self) -> bool:
-        return not any(self._groups[name][EVERYONE].any() for name in ("hours", "days"))
+        return not self.catalogue.hours.any()
 
     def traffic(self, day: int, days: int) -> np.ndarray:
         """Each group's impressions in the days up to this one."""
@@ -105,6 +112,7 @@ class Behaviour:
         wanted = wanted & (taken[EVERYONE, :, LABELS] > 0)
         rates[EVERYONE, wanted[EVERYONE]] = taken[EVERYONE, wanted[EVERYONE]]
         rates[wanted] = in_proportion(taken, rates[EVERYONE])[wanted]
+        self.catalogue.take_reference((day + 1) * HOURS - 1, days * HOURS, wanted[EVERYONE])
 
     def last_day(self, hour: int) -> Reading:
         return self._reading(self._hours(hour, HOURS), hour, HOURS)
@@ -124,6 +132,7 @@ class Behaviour:
             return None
         before = _counts(self._days(day, days).sum(axis=1))
         before[..., SWING:] = self._groups["rates"][..., SWING:]
+        before[..., SWING] *= 1 + 1 / days  # a few days are themselves at some point of a cycle
         return self._reading(self._hours(hour, HOURS), hour, HOURS, before)
 
     def _reading(
@@ -131,11 +140,12 @@ class Behaviour:
     ) -> Reading:
         groups, calendar, field = self._groups, self.calendar, self._groups["field"][:, None]
         rates = groups["rates"] if reference is None else reference
-        comparison = self._compared(lots.sum(axis=1), rates)
+        of_items = self.catalogue.variance(hour, hours) if hours >= HOURS else 0
+        comparison = self._compared(lots.sum(axis=1), rates, of_items)
         # A new value may just be different, but a new variant is shown to users like any others.
         watched = comparison.referenced[EVERYONE] & (field == groups.variant)
         watched |= comparison.referenced
-        watched[EVERYONE] &= hours >= HOURS
+        watched[EVERYONE] &= hours >= HOURS and hours * calendar.hour >= calendar.cycle
         stricter = 2.5 if hours < HOURS else np.where(field == STAGE, 1.5, 1)
         start, end = (hour + 1 - hours) * calendar.hour, (hour + 1) * calendar.hour
         return Reading(
@@ -167,9 +177,11 @@ class Behaviour:
         daily = counts[:, HOURS - 1, TRIALS].sum() * (DAY / calendar.day)
         return Onset(int(start), self._compared(lots[:, best], rates), daily)
 
-    def _compared(self, lots: np.ndarray, rates: np.ndarray) -> Comparison:
+    def _compared(
+        self, lots: np.ndarray, rates: np.ndarray, of_items: np.ndarray | float = 0
+    ) -> Comparison:
         fit = self._groups["fit"] + 1
-        return Comparison(_counts(lots), rates, fit[..., 1] / fit[..., 0])
+        return Comparison(_counts(lots), rates, fit[..., 1] / fit[..., 0], of_items)
 
     def _hours(self, last: int, count: int) -> np.ndarray:
         return self._groups["hours"][:, np.arange(last + 1 - count, last + 1) % _RING]
@@ -196,24 +208,28 @@ def _counts(lots: np.ndarray) -> np.ndarray:
 def _count(
     outcomes: np.ndarray,
     at: np.ndarray,
-    users: np.ndarray,
+    keys: np.ndarray,
     strata: np.ndarray,
     rows: np.ndarray,
-    state: tuple[np.ndarray, np.ndarray, np.ndarray],
+    state: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     rules: tuple[np.ndarray, np.ndarray, int, int],
 ) -> None:
-    (hours, fit, rates), (horizons, parents, hour, lateness) = state, rules
+    (hours, fit, rates, by_item), (horizons, parents, hour, lateness) = state, rules
     for i in range(len(outcomes)):
         if strata[i] < 0:
             continue
         # With no user, the impressions of a moment may be one person's.
-        lot = (users[i] if users[i] != NO_KEY else mix(at[i], 0)) % _LOTS
+        lot = (keys[i, 0] if keys[i, 0] != NO_KEY else mix(at[i], 0)) % _LOTS
+        item_lot = keys[i, 1] % ITEM_LOTS
         bits, is_sample = outcomes[i, BITS], outcomes[i, KIND] == SAMPLE
         for k in range(len(horizons)):
             trial, label = is_sample if parents[k] < 0 else bits >> parents[k] & 1, bits >> k & 1
             if not (trial or label) or outcomes[i, KNOWN] - lateness > at[i] + horizons[k]:
                 continue
-            place = (at[i] + horizons[k]) // hour % _RING
+            due = (at[i] + horizons[k]) // hour
+            by_item[due % len(by_item), item_lot, k, TRIALS] += trial
+            by_item[due % len(by_item), item_lot, k, LABELS] += label
+            place = due % _RING
             for j in range(-2, rows.shape[1]):
                 row = EVERYONE if j == -2 else FIRST_STRATUM + strata[i] if j == -1 else rows[i, j]
                 if row != NO_ROW:

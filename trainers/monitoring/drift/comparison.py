@@ -23,10 +23,18 @@ class Comparison:
     """Each group is compared with its own reference, and then with how the rest have moved, so that
     whatever moves all alike, such as the day of the week, counts only once, under `EVERYONE`.
 
-    A group with no reference is expected to have everyone's rate, times its `fit`.
+    A group with no reference is expected to have everyone's rate, times its `fit`. `of_items` is
+    the variance that the catalogue gives to everyone's change in each measure.
     """
 
-    def __init__(self, now: np.ndarray, reference: np.ndarray, fit: np.ndarray | float = 1) -> None:
+    def __init__(
+        self,
+        now: np.ndarray,
+        reference: np.ndarray,
+        fit: np.ndarray | float = 1,
+        of_items: np.ndarray | float = 0,
+    ) -> None:
+        self._of_items = of_items
         self.now, self.trials, self.labels = now, now[..., TRIALS], now[..., LABELS]
         self.referenced = (reference[..., TRIALS] > 0) & (reference[EVERYONE, :, LABELS] > 0)
         like_everyone = np.repeat(reference[None, EVERYONE], len(now), axis=0)
@@ -104,6 +112,7 @@ class Comparison:
     @cached_property
     def _other_variance(self) -> np.ndarray:
         swing = self.reference[..., SWING] * _SWING_WEIGHT**2
+        swing[EVERYONE] += self._of_items
         return self._reference_variance + self.rest[1] + swing
 
     def _z(self, expected: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from features.keyed import NO_ROW
+from features.settings import FeatureSettings
 from stream.duration import NEVER
-from stream.events import EventLayout
 from stream.state import Stateful
+from trainers.delays import slow_tasks
 from trainers.monitoring.alerts import Alerts, when
 from trainers.monitoring.drift import wording
+from trainers.monitoring.drift.behaviour import Calendar
 from trainers.monitoring.drift.groups import EVERYONE, STAGE, Groups
 from trainers.monitoring.drift.reading import Reading, causes
 from trainers.monitoring.drift.shares import MEASURES
@@ -18,6 +20,9 @@ from trainers.monitoring.drift.shares import MEASURES
 KIND = "stage_drift"
 # A group has gone once it has this share of the traffic that it had.
 _GONE = 0.05
+# Lost labels show as orphans, which take hours where all of a task's children are slow. So a fall
+# in such a task for all users alike must be this many hours old.
+_PATIENCE = 20
 
 
 class Episodes(Stateful):
@@ -27,8 +32,13 @@ class Episodes(Stateful):
 
     saved = ("_open", "_calm_since")
 
-    def __init__(self, layout: EventLayout, groups: Groups, alerts: Alerts, noise: float) -> None:
-        self._layout, self._groups, self._alerts, self._noise = layout, groups, alerts, noise
+    def __init__(
+        self, features: FeatureSettings, groups: Groups, alerts: Alerts, noise: float
+    ) -> None:
+        self._layout, self._groups, self._alerts = features.layout, groups, alerts
+        self._noise, self._calendar = noise, Calendar(features)
+        parents, slow = np.array(self._layout.parents), np.array(slow_tasks(features))
+        self._slow_to_tell = set(parents[slow]) - set(parents[~slow])
         self._open: dict[str, dict[str, Any]] = {}  # by subject
         self._calm_since = NEVER  # what rests on earlier events still shows the last change
 
@@ -68,19 +78,22 @@ class Episodes(Stateful):
             ending, start = next(filter(None, endings), (None, None))
             if ending and episode["over_since"] is not None:
                 self._calm_since = episode["over_since"]
-                self._resolve(now, subject, f"{ending} since {when(episode['over_since'])}")
+                self._resolve(
+                    now, subject, f"is over: {ending} since {when(episode['over_since'])}"
+                )
             episode["over_since"] = start
 
-    def blame_feed(self, now: int, is_losing: np.ndarray, within: int) -> None:
+    def blame_feed(self, now: int, is_losing: np.ndarray) -> None:
         """Take back a recent fall in a task whose labels turn out to be lost."""
         for subject, episode in list(self._open.items()):
             is_fall = not episode["of_users"] and episode["change"] < 0
-            if is_fall and is_losing[episode["measure"]] and now - episode["opened"] <= within:
-                self._resolve(now, subject, "labels are being lost, which would explain it")
+            is_recent = now - episode["opened"] <= self._calendar.day
+            if is_fall and is_recent and is_losing[episode["measure"]]:
+                self._resolve(now, subject, "is withdrawn: a broken feed may explain it")
 
     def end_all(self, now: int, reason: str) -> None:
         for subject in list(self._open):
-            self._resolve(now, subject, reason)
+            self._resolve(now, subject, f"is no longer watched: {reason}")
 
     def _is_news(
         self, strength: np.ndarray, jump: Callable[[], Reading | None] | None
@@ -99,7 +112,7 @@ class Episodes(Stateful):
     def _raise(self, now: int, reading: Reading, row: int, measure: int, sign: float) -> None:
         groups, rows = self._groups, np.array([row])
         each = reading.onset(rows, measure).comparison
-        named = [cause.rows for cause in causes(each, measure, sign, groups, self._noise)]
+        named = [cause.rows for cause in causes(each, row, measure, sign, groups, self._noise)]
         if self._open:
             taken = self._named()
             named = [rows[~taken[rows]] for rows in named if not taken[rows].all()]
@@ -109,6 +122,11 @@ class Episodes(Stateful):
         named = named or [rows]
         since, each, _ = onset = reading.onset(rows := named[0], measure)
         if (subject := wording.subject(groups, rows)) in self._open:
+            return
+        may_be_loss = (
+            sign < 0 and reading.measures is not MEASURES and measure in self._slow_to_tell
+        )
+        if may_be_loss and rows[0] == EVERYONE and now - since < _PATIENCE * self._calendar.hour:
             return
         detail = wording.sentence(reading, measure, named, onset, groups, self._layout)
         self._alerts.open(now, KIND, detail, subject, since)
@@ -150,6 +168,6 @@ class Episodes(Stateful):
             return "they have been as in the reference", reading.start
         return None
 
-    def _resolve(self, now: int, subject: str, reason: str) -> None:
+    def _resolve(self, now: int, subject: str, told: str) -> None:
         del self._open[subject]
-        self._alerts.resolve(now, KIND, f"The change among {subject} is over: {reason}.", subject)
+        self._alerts.resolve(now, KIND, f"The change among {subject} {told}.", subject)

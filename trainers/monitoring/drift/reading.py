@@ -11,7 +11,7 @@ from trainers.monitoring.drift.groups import EVERYONE, STAGE, Groups
 
 # Values are named as the cause at this share of the noise that an alert needs, if they hold at
 # least the second share of the change. Each one more must add the third to the squared z.
-_NAMED, _MOST, _ONE_MORE = 0.6, 0.5, 6.0
+_NAMED, MOST, _ONE_MORE = 0.6, 0.5, 6.0
 # Everyone is one group, where the others are many, so a share of the noise is as safe.
 _ALONE = 0.85
 
@@ -60,14 +60,18 @@ class Cause(NamedTuple):
 
 
 def causes(
-    each: Comparison, measure: int, sign: float, groups: Groups, noise: float
+    each: Comparison, row: int, measure: int, sign: float, groups: Groups, noise: float
 ) -> list[Cause]:
-    """For each field that has any, the values that hold most of a change. The surest is first."""
-    found = sorted(_causes(each, measure, sign, groups), key=lambda cause: -cause.z)
+    """For each field that has any, the values that stand out, if they hold most of a change or
+    the `row` that showed it. The surest is first.
+    """
+    found = sorted(_causes(each, row, measure, sign, groups), key=lambda cause: -cause.z)
     return [cause for cause in found if cause.z >= max(_NAMED * noise, 0.6 * found[0].z)]
 
 
-def _causes(each: Comparison, measure: int, sign: float, groups: Groups) -> Iterator[Cause]:
+def _causes(
+    each: Comparison, row: int, measure: int, sign: float, groups: Groups
+) -> Iterator[Cause]:
     for field in range(STAGE, len(groups.fields)):
         rows = np.flatnonzero((groups["field"] == field) & (each.trials[:, measure] > 0))
         if not len(rows):
@@ -76,8 +80,10 @@ def _causes(each: Comparison, measure: int, sign: float, groups: Groups) -> Iter
         unions = each.of_unions(rows, measure)
         z, moved = sign * unions.z[1:, 0], sign * (unions.labels - unions.expected)[:, 0]
         merit = z * np.abs(z) - _ONE_MORE * np.arange(len(rows))
-        merit[moved[1:] < max(_MOST * moved[EVERYONE], 0)] = -np.inf
-        if np.isfinite(merit[best := int(np.argmax(merit))]):
+        best = int(np.argmax(merit))
+        # The hour of the day moves everyone too, so a group that has changed may not hold most.
+        least = 0 if row in rows[: best + 1] else max(MOST * moved[EVERYONE], 0)
+        if moved[1 + best] >= least:
             yield Cause(np.sort(rows[: best + 1]), float(z[best]))
 
 
@@ -89,4 +95,4 @@ def mix_cause(each: Comparison, measure: int, groups: Groups) -> int | None:
     effect /= each.labels[EVERYONE, measure] - each.expected[EVERYONE, measure]
     fields = [np.flatnonzero(groups["field"] == field) for field in range(len(groups.fields))]
     rows = max(fields, key=lambda rows: effect[rows].sum())
-    return int(rows[np.argmax(effect[rows])]) if effect[rows].sum() >= _MOST else None
+    return int(rows[np.argmax(effect[rows])]) if effect[rows].sum() >= MOST else None

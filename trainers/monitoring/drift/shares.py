@@ -31,6 +31,8 @@ _MOST_PERIODS = 14
 _TURNOUT_CHANGE = 0.5
 # Those whom a value's other users leave behind, as on an old version of an app, are unlike them.
 _MOST_MOVERS = 0.1
+# When a rate moves for all users alike, a stage's share moves by about this many times as much.
+_LEVERAGE = 1.5
 
 
 def columns(features: FeatureSettings) -> dict[str, Column]:
@@ -51,6 +53,10 @@ class Shares(Stateful):
     def __init__(self, features: FeatureSettings, groups: Groups, settings: DriftSettings) -> None:
         self._groups, self._settings = groups, settings
         self._period, self._window = int(features.lifecycle.period), int(features.lifecycle.window)
+        # `[measure, T]`: the tasks whose tests a user must have faced to be in each stage.
+        roles, tasks = [*features.lifecycle.roles.values()], [*features.layout.tasks]
+        faced = [roles[: k + 1] if k < DORMANT else [] for k in range(len(MEASURES))]
+        self._rests_on = np.array([[task in each for task in tasks] for each in faced])
         # Groups' ids: now, and for an active user, as of the last period's end.
         fields = groups.variant + 1
         self._members = KeyedRows(now=(np.int32, fields), before=(np.int32, fields))
@@ -114,9 +120,10 @@ class Shares(Stateful):
         shares[EVERYONE, wanted[EVERYONE]] = taken[EVERYONE, wanted[EVERYONE]]
         shares[wanted] = in_proportion(taken, shares[EVERYONE])[wanted]
 
-    def reading(self, period: int) -> Reading:
+    def reading(self, period: int, of_items: np.ndarray) -> Reading:
+        """`of_items` is the variance that the catalogue gives to each task's rate."""
         end, shift = period + self._period, self._settings.min_shift
-        comparison = self._compared(period)
+        comparison = self._compared(period, _LEVERAGE**2 * (self._rests_on @ of_items))
         watched = comparison.referenced.copy()
         watched[EVERYONE, TURNOUT] = False
         watched[:, TURNOUT] &= comparison.change[:, TURNOUT] < 0
@@ -144,9 +151,9 @@ class Shares(Stateful):
         moved = np.cumprod(np.array(moves) * moves[0] >= share * moves[0] ** 2).sum()
         return period - (int(moved) - 1) * self._period
 
-    def _compared(self, period: int) -> Comparison:
+    def _compared(self, period: int, of_items: np.ndarray | float = 0) -> Comparison:
         users = self._groups["periods"][:, self._place(period)]
-        return Comparison(_counts(users), self._groups["shares"])
+        return Comparison(_counts(users), self._groups["shares"], of_items=of_items)
 
     def _place(self, period: int) -> int:
         return period // self._period % self._groups["periods"].shape[1]

@@ -44,7 +44,7 @@ _GAP = 0.1
 class DriftWatch(Stateful):
     saved = (
         *("_groups", "_shares", "_episodes", "_hour", "_unjudged", "_heavy", "_gap"),
-        *("_reference", "_staged_since", "_usual_traffic"),
+        *("_reference", "_staged_since", "_usual_traffic", "_catalogue"),
     )
 
     def __init__(
@@ -64,9 +64,9 @@ class DriftWatch(Stateful):
         self._roles = np.isin(self._tasks, [*features.lifecycle.roles.values()])
         self._groups = Groups(fields, **behaviour.columns(features), **shares.columns(features))
         self._behaviour = Behaviour(features, self._groups, settings.min_change)
-        self._calendar = self._behaviour.calendar
+        self._calendar, self._catalogue = self._behaviour.calendar, self._behaviour.catalogue
         self._shares = Shares(features, self._groups, settings)
-        self._episodes = Episodes(layout, self._groups, alerts, settings.noise)
+        self._episodes = Episodes(features, self._groups, alerts, settings.noise)
         self._keys = [2 + fields.categorical.index(name) for name in fields.user + fields.context]
         self._texts = [field_column(name) for name in fields.user + fields.context]
         self._texts.insert(self._groups.variant, "variant")
@@ -92,7 +92,7 @@ class DriftWatch(Stateful):
         table["watched"][rows[is_sample & (known < at + features.wait)], _STRATUM] = _UNWATCHED
         variants, strata = table["watched"][rows].T.copy()
         values = np.insert(keys[:, self._keys], self._groups.variant, variants, axis=1)
-        users, done, sampled = keys[:, 0].copy(), 0, 0
+        pairs, done, sampled = keys[:, :2].copy(), 0, 0
         while True:
             if self._hour is None and done < len(known):
                 self._hour = int(known[done]) // hour
@@ -107,8 +107,8 @@ class DriftWatch(Stateful):
                 self._groups.admit(values[part][fresh], texts, (last - HOURS) * hour)
                 sampled += int(np.count_nonzero(fresh))
             groups = self._groups.find(values[part])
-            self._shares.place(users[part][fresh], groups[fresh])
-            columns = (outcomes[part], at[part], users[part], strata[part], groups)
+            self._shares.place(pairs[part][fresh, 0], groups[fresh])
+            columns = (outcomes[part], at[part], pairs[part], strata[part], groups)
             ends = np.searchsorted(known[part], np.arange(self._hour, last + 1) * hour)
             for start, end in zip([0, *ends[1:-1]], ends[1:], strict=True):
                 if start < end:
@@ -151,7 +151,8 @@ class DriftWatch(Stateful):
         if (wanted := ready & (groups["shares"][..., TRIALS] == 0)).any():
             self._shares.take_reference(period, wanted)
         if self._settings.detect:
-            readings = [self._shares.reading(period)]
+            hour, hours = end // self._calendar.hour - 1, self._calendar.days * HOURS
+            readings = [self._shares.reading(period, self._catalogue.variance(hour, hours))]
             self._episodes.review(now, readings, whole_since)
             self._episodes.consider(now, readings, whole_since)
 
@@ -192,7 +193,7 @@ class DriftWatch(Stateful):
         elif self._reference is not None:
             readings = [day, *self._behaviour.other_readings(hour)]
             whole_since = self._feeds.whole_since(now)
-            episodes.blame_feed(now, whole_since >= now, self._calendar.day)
+            episodes.blame_feed(now, whole_since >= now)
             whole_since = np.where(self._feeds.doubted(now), now, whole_since)
             staged = self._stages_whole_since(now) + self._calendar.window
             for each in readings:

@@ -8,7 +8,7 @@ from stream.events import EventLayout
 from trainers.monitoring.alerts import when
 from trainers.monitoring.drift.comparison import TRIALS, Comparison
 from trainers.monitoring.drift.groups import EVERYONE, Groups
-from trainers.monitoring.drift.reading import Onset, Reading, mix_cause
+from trainers.monitoring.drift.reading import MOST, Onset, Reading, mix_cause
 from trainers.monitoring.drift.shares import MEASURES, TURNOUT
 
 _MOST_NAMED, _LONGEST_VALUE = 4, 60
@@ -62,8 +62,12 @@ def _part(each: Comparison, rows: np.ndarray, measure: int, unit: str) -> str:
     trials, labels, expected = _sums(each, rows, measure)
     all_trials, all_labels, all_expected = _sums(each, np.array([EVERYONE]), measure)
     own, rest = labels - expected, all_labels - all_expected - labels + expected
-    held = f"{own / (own + rest):.0%}" if own * rest > 0 else "all"
-    return f"{_share(trials / all_trials)} of the {unit} and {held} of the change"
+    size = f"{_share(trials / all_trials)} of the {unit}"
+    if own * rest <= 0:
+        return f"{size} and all of the change"
+    if (held := own / (own + rest)) >= MOST:
+        return f"{size} and {held:.0%} of the change"
+    return f"{size}, and the rest moved by {rest / max(all_expected - expected, 1):+.0%}"
 
 
 def _no_cause(each: Comparison, measure: int, groups: Groups, unit: str) -> str:

@@ -55,6 +55,7 @@ class Crowd:
                 city=(self.cities * (user / self.users) ** 2).astype(int).astype(str),
                 page=PAGES[page].astype(object),
                 variant=np.full(len(ts), None),
+                item=None,  # each is a new one, unless a change numbers them
                 click=logits[user, 0] + 0.15 * (segment - 2) + 0.5 * page + cycles,
                 stay=logits[user, 1],
                 purchase=logits[user, 2],
@@ -76,6 +77,7 @@ def _events(shown, day, random):
 
     clicked = happens(shown.click)
     ids = {"user_id": shown.user, "item_id": random.integers(10**6, size=count)}
+    ids["item_id"] = ids["item_id"] if shown.item is None else shown.item
     ids["impression_id"] = day * 10**9 + np.arange(count)
     columns = {name: pa.array(each).cast(pa.string()) for name, each in ids.items()}
     for name in ("segment", "city", "page", "variant"):

@@ -3,12 +3,14 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from benchmarks.stream import MemoryLake, as_events, follow, modelless_trainer
 from features.job import FeatureJob
 from nearline.config import from_plain
 from stream.state import read_state, write_state
+from tests.nearline.replays import DAY
 from tests.trainers.monitoring.drift.crowds import BEGINS, SETTINGS, Crowd, lose, shift, together
 from trainers.monitoring.drift.groups import MOST_VALUES
 from trainers.monitoring.drift.requests import ask_for_reset
@@ -147,7 +149,7 @@ def test_an_alert_resolves_and_opens_again_only_for_a_new_change():
     twice = together(*(shift("click", -1.5, at, at + 24, segment="east") for at in (0, 144)))
     rows = alerts(twice, days=16)
     assert [row["kind"] for row in rows] == ["stage_drift", "stage_drift_resolved", "stage_drift"]
-    assert 24 < hours(rows[1]["ts"]) < 96 and 144 < hours(rows[2]["ts"])
+    assert 24 < hours(rows[1]["ts"]) < 96 and hours(rows[2]["ts"]) > 144
     assert [row["id"] for row in rows] == ["stage_drift-1", "stage_drift-1", "stage_drift-2"]
 
 
@@ -169,6 +171,49 @@ def migration(shown):
 def test_cycles_a_bot_a_migration_and_a_harmless_experiment_raise_nothing():
     strong_page = shift("click", 1, -BEGINS, page="search")
     assert not alerts(together(strong_page, bot, migration, experiment), days=18, cycle=0.4)
+
+
+def test_a_popular_item_that_gives_way_to_a_worse_one_is_no_change_in_users():
+    def turnover(shown):
+        slot, later = np.arange(len(shown.ts)) % 30, shown.hours >= BEGINS - 24
+        shown.item = np.where(slot < 8, -1 - later, slot)
+        shown.click += np.select([shown.item == -1, shown.item == -2], [1, -1])
+
+    assert not alerts(turnover, days=13)
+
+
+def test_a_daily_cycle_puts_no_other_segment_in_the_alert():
+    [alert] = alerts(shift("click", -1.5, 15, segment="east"), days=10, cycle=-0.5)
+    assert alert["subject"] == "segment=east" and "the rest moved by -" in alert["detail"]
+
+
+def test_a_short_window_judges_everyone_over_a_whole_day():
+    def bad_evening(shown):
+        shown.click -= 0.6 * ((shown.hours >= 88) & (shown.hours < 96))
+
+    two_days = from_plain(SETTINGS | {"lifecycle": {"window": "2d"}})
+    assert not alerts(bad_evening, days=5, config=two_days, cycle=0)
+
+
+def test_a_fall_for_all_waits_for_orphans_that_are_slow_to_come():
+    tasks = {name: task for name, task in SETTINGS["tasks"].items() if name != "stay"}
+    config = from_plain(SETTINGS | {"tasks": tasks})
+    [alert] = alerts(shift("click", -1.2), days=10, config=config)
+    assert alert["subject"] == "everyone" and 18 <= hours(alert["ts"]) <= 22
+
+
+@pytest.mark.parametrize(("count", "anonymous"), [(1, True), (900, False)])
+def test_records_dated_long_before_the_log_do_not_set_the_reference(count, anonymous):
+    logs = list(Crowd(days=9).logs())
+    stray = logs[0].filter(pc.equal(logs[0]["type"], "impression"))[::5][:count]
+    stray = stray.set_column(1, "ts", pc.subtract(stray["ts"], 400 * DAY))
+    if anonymous:
+        stray = stray.set_column(2, "user_id", pa.nulls(count, pa.string()))
+    lake = follow([stray, *logs], CONFIG, TABLES)
+    assert lake.rows("stage_counts")[-1]["reference"] == datetime(2026, 1, 7)
+    # So many are a log of their own, which a silence follows.
+    silence = ["topic_silent", "topic_silent_resolved"] * (count > 1)
+    assert [row["kind"] for row in lake.rows("alerts")] == silence
 
 
 def test_a_change_during_the_warm_up_raises_nothing_until_it_ends():
