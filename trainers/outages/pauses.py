@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from features.settings import FeatureSettings
-from stream.duration import NEVER, to_datetime
+from stream.duration import NEVER
 from stream.state import State, Stateful
-from trainers.monitoring.alerts import Alerts
+from trainers.monitoring.alerts import Alerts, when
 from trainers.outages.detector import ACCEPTED, RETURNED, STOPPED, Detector
 from trainers.outages.ranges import OPEN, Range, in_force
 from trainers.outages.requests import Requests
@@ -141,8 +141,11 @@ class Pauses(Stateful):
         self.detected.append(Range(name, "detected", task, start, opened=known, closed=OPEN))
         self._gather()
         paused = ", ".join(np.array(self._tasks)[self._paused_by[task]])
-        told = f"{name}: {task} labels stopped after {_text(start)} while impressions went on"
-        told += f". Learning is paused for {paused}"
+        told = (
+            f"The {task} labels have stopped, or are under a fifth of the usual, since "
+            f"{when(start)}, while impressions go on. Learning is paused for {paused}. If the feed "
+            f"is sound and the users have changed, run `nearline exclude RUN remove {name}`."
+        )
         self._alerts.open(known, "label_outage", told, subject=task, since=start)
 
     def _close(self, task: str, known: int, end: int, reason: str) -> None:
@@ -150,9 +153,5 @@ class Pauses(Stateful):
         outage = self.detected[index]._replace(end=end, closed=known, reason=reason)
         self.detected[index] = outage
         self._gather()
-        told = f"{outage.id}: the {task} outage from {_text(outage.start)} ended at {_text(end)}"
-        self._alerts.resolve(known, "label_outage", f"{told}: {reason}", subject=task)
-
-
-def _text(ts: int) -> str:
-    return f"{to_datetime(ts):%Y-%m-%d %H:%M:%S}"
+        told = f"The {task} outage from {when(outage.start)} ({outage.id}) ended at {when(end)}"
+        self._alerts.resolve(known, "label_outage", f"{told}: {reason}.", subject=task)

@@ -97,9 +97,10 @@ class Gate(Stateful):
                 reason += ", with the waits cut short"
             elif not self.is_closed:
                 self.is_closed, self._closed_for = True, 0
-                self._alerts.open(clock, _HELD, f"{reason}. The last good release is served")
+                told = f"Releases are held back, and the last good one is served ({reason})."
+                self._alerts.open(clock, _HELD, told)
         elif overruled:
-            self._alerts.resolve(clock, _HELD, reason, told_as="gate_reopened")
+            self._resume(clock, reason, "gate_reopened")
             self._forget()
         elif self.is_closed:
             reason = "passed again"
@@ -107,9 +108,9 @@ class Gate(Stateful):
         if weights:
             for name in learners:
                 if name not in problems:
-                    self._alerts.resolve(clock, _MODEL_HELD, f"{name} has passed again", name)
+                    self._release_model(clock, name, "it has passed the gate")
                 elif name not in excused:
-                    told = f"{name}: {problems[name]}. Releases carry its last good weights"
+                    told = f"Releases carry the last good weights of {name} ({problems[name]})."
                     self._alerts.open(clock, _MODEL_HELD, told, name)
             reason += "".join(f"; {name} is held back: {why}" for name, why in problems.items())
             self.is_closed = False
@@ -126,10 +127,13 @@ class Gate(Stateful):
         self.is_closed, self._cut_problem = False, None
         self._resume(clock, reason)
         for name in self._alerts.of_kind(_MODEL_HELD):
-            self._alerts.resolve(clock, _MODEL_HELD, f"{name}: {reason}", name)
+            self._release_model(clock, name, reason)
 
-    def _resume(self, clock: int, reason: str) -> None:
-        self._alerts.resolve(clock, _HELD, reason, told_as="release_resumed")
+    def _resume(self, clock: int, reason: str, told_as: str = "release_resumed") -> None:
+        self._alerts.resolve(clock, _HELD, f"Releases go on: {reason}.", told_as=told_as)
+
+    def _release_model(self, clock: int, name: str, reason: str) -> None:
+        self._alerts.resolve(clock, _MODEL_HELD, f"{name} is released again: {reason}.", name)
 
     def _forget(self) -> None:
         self._rates.forget()

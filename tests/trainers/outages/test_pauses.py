@@ -66,8 +66,8 @@ def test_each_outage_raises_one_alert_and_resolves_it(world):
     assert kinds == ("label_outage", "label_outage_resolved") * 2
     for time, truth in zip(times, NO_CLICKS + NO_PURCHASES, strict=True):
         assert truth < time < truth + 2 * HOUR
-    assert details[0].endswith("paused for click, purchase")
-    assert details[2].endswith("paused for purchase")
+    assert "paused for click, purchase." in details[0] and "remove outage-1" in details[0]
+    assert "paused for purchase." in details[2]
 
 
 def test_labels_that_an_outage_may_have_hidden_are_not_final_and_the_others_are(world):
@@ -155,4 +155,4 @@ def test_dismissing_an_open_outage_resumes_learning_and_makes_its_labels_final(w
     nearline.replay(tmp_path / "second.parquet", run.path)
     assert run.manifest().trainer["models"]["main"]["learned"] > learned + 200
     ((detail,),) = rows(run, "SELECT detail FROM alerts WHERE kind = 'label_outage_resolved'")
-    assert detail.endswith("it was dismissed")
+    assert detail.endswith("it was dismissed.")

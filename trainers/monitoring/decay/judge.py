@@ -111,7 +111,7 @@ class Judge(Stateful):
         for model, _, measure, tracks in self._each():
             for track in tracks:
                 track.forget()
-            self._alerts.resolve(now, measure.kind, f"model {model}: {reason}", model)
+            self._alerts.resolve(now, measure.kind, f"No longer judged: {reason}.", model)
 
     def _each(self) -> Iterator[tuple[str, int, Measure, list[Track]]]:
         for index, (model, of_model) in enumerate(zip(self._models, self._tracks, strict=True)):
@@ -129,17 +129,19 @@ class Judge(Stateful):
                     found.append(self._describe(task, measure, reading))
             elif closed := track.close():
                 lasted, reading = closed
-                told = self._describe(task, measure, reading) if reading else self._names[task]
+                told = f"{self._names[task]} has had too few labels to judge"
+                told = self._describe(task, measure, reading) if reading else told
                 ended.append(
                     f"{told}, which has lasted and is now taken as usual" if lasted else told
                 )
         who = f"the {'served model' if model == self._models[0] else 'challenger'} {model}"
         since = min((track.since for track in tracks if track.since is not None), default=None)
         if since is not None and found:
-            told = f"since about {when(since)}, {who} {measure.trouble}: {'; '.join(found)}"
+            told = f"Since about {when(since)}, {who} {measure.trouble}: {'; '.join(found)}."
             self._alerts.open(now, measure.kind, told, model, since)
         elif since is None and ended:
-            self._alerts.resolve(now, measure.kind, f"{who}: {'; '.join(ended)}", model)
+            told = f"It is over for {who}: {'; '.join(ended)}."
+            self._alerts.resolve(now, measure.kind, told, model)
 
     def _describe(self, task: int, measure: Measure, reading: Reading) -> str:
         span = "day" if reading.days == 1 else f"{reading.days} days"

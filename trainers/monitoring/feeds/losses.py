@@ -18,7 +18,7 @@ from trainers.outages.ranges import OPEN
 KIND = "label_loss"
 
 # Log-likelihood ratios: for a doubt, an alert, its end, and for naming a field's value.
-_DOUBT, _LOSS, _OVER, _PLACED = 5.0, 12.0, 10.0, 6.0
+_DOUBT, _LOSS, _OVER, _PLACED = 5.0, 12.0, 10.0, 9.0
 _DOUBT_LASTS, _DOUBT_KEPT = 6 * HOUR, 7 * DAY
 # With under this share of its labels, a task is left to the outage detector until this many more
 # are missing than that can have overlooked.
