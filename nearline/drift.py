@@ -63,7 +63,7 @@ def read_drift(
     at = None if period is None else parse_time(str(period))
     start = None if at is None else at - at % lifecycle.period
     end = shown_until if start is None else start + lifecycle.period
-    always = vars(read_verdict(query, manifest, config, horizon, since)) | {
+    always: Row = vars(read_verdict(query, manifest, config, horizon, since)) | {
         "behaviour": _behaviour(query, end, list(config.layout.tasks))
     }
     if not (counted := _counted(query, start, shown_until)):
