@@ -105,7 +105,9 @@ class Lake:
             path = self._folder / name / f"{self._part}.parquet"
             path.parent.mkdir(parents=True, exist_ok=True)
             self._writers[name] = path, part_writer(path, self._schemas[name])
-        self._writers[name][1].write_table(pa.concat_tables(self._buffers.pop(name)))
+        # A period's users come all at once, and a reader can skip only whole groups.
+        rows = pa.concat_tables(self._buffers.pop(name))
+        self._writers[name][1].write_table(rows, row_group_size=_ROW_GROUP * 5 // 4)
 
 
 def part_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:

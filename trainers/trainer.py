@@ -204,7 +204,9 @@ class Trainer(Stateful):
             **self._pseudo_columns(pseudo_labels(window)),
         }
         provisional = rule.reference is None
-        self._lake.write("stages", to_batch(rows), provisional=provisional, complete=complete)
+        # In this order, a query for one user reads one row group of each period.
+        ordered = to_batch(rows).sort_by("user_id")
+        self._lake.write("stages", ordered, provisional=provisional, complete=complete)
 
     def _take_in(self, through: int) -> None:
         """Turn the rows known by then into held inputs, statistics, posteriors and lake rows."""
