@@ -17,10 +17,15 @@ def write_report(run: str | Path, out: str | Path | None = None) -> Path:
         raise NearlineError(f"{path} is not a file: give the report's name, such as report.html")
     data, (users, is_all) = dashboard.data(), dashboard.some_users()
     page = offline_page(data | {"users": {"held": len(users), "all": is_all}}, users)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # A draft of its own, since two reports may be under way at once.
-    with TemporaryDirectory(prefix=".report", dir=path.parent) as folder:
-        draft = Path(folder) / "draft"
-        draft.write_text(page, encoding="utf-8")
-        publish(draft, path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # A draft of its own, since two reports may be under way at once.
+        with TemporaryDirectory(prefix=".report", dir=path.parent) as folder:
+            draft = Path(folder) / "draft"
+            draft.write_text(page, encoding="utf-8")
+            publish(draft, path)
+    except OSError as error:
+        raise NearlineError(
+            f"cannot write {path} ({error.strerror}): choose another place with --out"
+        ) from error
     return path

@@ -9,6 +9,7 @@ import pytest
 import nearline
 from nearline.monitor.dashboard import Dashboard
 from nearline.ownership import make_folder, own
+from nearline.parts import read_rows
 from nearline.summary import summarise
 from tests.nearline.replays import DAY, HOUR, config, event, rows, write_log
 from trainers.checkpoints import Checkpoints
@@ -121,3 +122,9 @@ def test_records_far_after_the_rest_do_not_move_the_charts(learn, kind):
     assert [f"{row['period']:%F}" for row in summarise(run).stages] == ["2026-01-03"]
     silent = "Few impressions or none have come since 2026-01-03 12:00 UTC."
     assert (silent in data["verdict"]["unchecked"]) == (kind == "purchase")
+
+
+def test_a_periods_users_are_stored_in_order_so_that_a_look_up_skips_the_others(shop_run):
+    stored = read_rows(shop_run.path, shop_run.manifest().lake["stages"])
+    keys = [(row["period"], row["user_id"]) for row in stored]
+    assert len(set(keys)) > 30 and keys == sorted(keys)

@@ -215,6 +215,10 @@ def test_a_file_says_when_it_holds_only_some_users_and_runs_no_other_script(
         assert "holds only the 4 most active users" in page.text_content("#users-note")
         assert "First seen" in look_up(page, ranked[3])
         assert "is not among the users in this file" in look_up(page, ranked[4])
+        # As on a log with no clicks, where an AUC does not exist.
+        page.evaluate("shown.quality.lines.forEach((row) => row.auc.fill(null)), showAll()")
+        drawn(page)
+        assert page.text_content("#quality-chart") == "It takes both positives and negatives."
         script = "Object.assign(document.createElement('script'), { text: 'pwned = 1' })"
         page.evaluate(f"document.body.append({script})")
         assert page.evaluate("fetch('data:,x').then(() => 'loaded', () => 'refused')") == "refused"

@@ -18,6 +18,9 @@ def test_a_folder_that_is_no_run_or_is_given_as_the_file_is_refused(command, sho
     assert "is not a run" in command("report", tmp_path).err
     assert "is not a file" in command("report", shop_run.path, "--out", tmp_path).err
     assert not list(tmp_path.iterdir())
+    (tmp_path / "file").touch()
+    refusal = command("report", shop_run.path, "--out", out := tmp_path / "file" / "a.html").err
+    assert f"cannot write {out}" in refusal and "--out" in refusal
 
 
 def test_a_report_that_fails_leaves_the_last_one_whole(tmp_path, monkeypatch):
