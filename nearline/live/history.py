@@ -106,7 +106,7 @@ def _first_times(
             if len(done) == len(left):
                 break
             for where, stretch in reader.read(0.2, done).items():
-                events = records.read({where: stretch}, NEVER, wall_time(), []).events
+                events = records.read({where: stretch}, NEVER, wall_time(), [NEVER]).events
                 if len(found := column(events, "ts")[moves_clock(events)]):
                     times[where], until = int(found.min()), time.monotonic() + _PATIENCE
     return times
