@@ -11,8 +11,8 @@ from trainers.monitoring.drift.groups import EVERYONE, STAGE, Groups
 
 # Values are named as the cause at this share of the noise that an alert needs, if they hold at
 # least the second share of the change. Each one more must add the third to the squared z.
-_NAMED, MOST, _ONE_MORE = 0.6, 0.5, 6.0
-# Everyone is one group, where the others are many, so a share of the noise is as safe.
+_NAMED, MOST, _ONE_MORE = 0.55, 0.5, 6.0
+# Everyone's stages are a few tests a period, where the others are many, so less noise is as safe.
 _ALONE = 0.85
 
 
@@ -49,7 +49,8 @@ class Reading:
         if not (large := large & self.watched).any():
             return np.zeros(large.shape)
         large &= self.size(each.like_the_rest) >= 1
-        needed = np.where(np.arange(len(large)) == EVERYONE, _ALONE, 1)[:, None] * noise
+        alone = (np.arange(len(large)) == EVERYONE)[:, None] & self.in_points
+        needed = np.where(alone, _ALONE, 1) * noise
         sure = (np.abs(each.z) >= needed) & (each.own_z * np.sign(each.z) >= _NAMED * noise)
         return np.where(large & sure, each.z, 0)
 
