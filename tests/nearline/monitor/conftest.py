@@ -1,18 +1,15 @@
-import threading
-from contextlib import contextmanager
 from unittest.mock import patch
 
-import httpx
 import pytest
 
 import nearline
 from nearline.monitor.dashboard import Dashboard
 from nearline.monitor.server import make_app
-from nearline.serving.listening import answer, bind
 from nearline.training import Training
 from stream.duration import DAY, HOUR
 from tests.nearline.monitor.hostile import HOSTILE, MODEL, SENTENCE, made_hostile
 from tests.nearline.replays import START, config, write_log
+from tests.nearline.serving.servers import answering
 from trainers.trainer import Trainer
 
 
@@ -44,19 +41,7 @@ def hostile_run(shop_records, tmp_path_factory):
 def served():
     """Puts a run's dashboard behind a port in this process, and yields a client."""
 
-    @contextmanager
     def served(run, token=None, port=0):
-        app, stop = make_app(Dashboard(run), token), threading.Event()
-        with bind("127.0.0.1", port, guarded=False) as listener:
-            listener.listen()
-            address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            thread = threading.Thread(target=answer, args=(app, listener, stop))
-            thread.start()
-            try:
-                with httpx.Client(base_url=address, timeout=120, trust_env=False) as client:
-                    yield client
-            finally:
-                stop.set()
-                thread.join()
+        return answering(make_app(Dashboard(run), token), port)
 
     return served

@@ -1,4 +1,4 @@
-"""A ranker behind a port of its own, in this process."""
+"""A ranker or any app behind a port of its own, in this process."""
 
 import threading
 from contextlib import contextmanager
@@ -12,12 +12,18 @@ from nearline.serving.listening import answer, bind
 
 @contextmanager
 def served(ranker, token=None):
+    with ranker, answering(make_app(ranker, token)) as client:
+        yield client
+
+
+@contextmanager
+def answering(app, port=0):
     """Yields a client."""
     stop = threading.Event()
-    with ranker, bind("127.0.0.1", 0, guarded=False) as listener:
+    with bind("127.0.0.1", port, guarded=False) as listener:
         listener.listen()
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=answer, args=(make_app(ranker, token), listener, stop))
+        thread = threading.Thread(target=answer, args=(app, listener, stop))
         thread.start()
         try:
             with httpx.Client(base_url=address, timeout=120, trust_env=False) as client:

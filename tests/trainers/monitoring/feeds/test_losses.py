@@ -19,11 +19,6 @@ from trainers.outages.settings import Exclusion, OutageSettings
 LOST = ["label_loss", "label_loss_resolved"]
 
 
-@pytest.fixture(scope="module")
-def events():
-    return shop(WITH_STAYS.layout, days=4, visits=800)
-
-
 def users(events):
     return events["user_id"].cast("int64").to_numpy()
 

@@ -19,11 +19,6 @@ from trainers.outages.settings import OutageSettings
 SILENT = ["topic_silent", "topic_silent_resolved"]
 
 
-@pytest.fixture(scope="module")
-def events():
-    return shop(WITH_STAYS.layout, days=4, visits=800)
-
-
 def test_impressions_that_stop_while_clicks_go_on_are_told_though_they_never_return(events):
     (told,) = Watched(WITH_STAYS).replay(without(events, IMPRESSION, 12, 999)).told
     assert (told["kind"], told["subject"]) == ("topic_silent", "impression")
